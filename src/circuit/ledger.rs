@@ -1,0 +1,109 @@
+use super::{Counts, Millis, Window, bucket_start};
+
+/// The counts that arrived in one slice of time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Bucket {
+    /// When the slice began, in milliseconds on the store's clock.
+    pub start: u64,
+    /// What arrived in it.
+    pub counts: Counts,
+}
+
+/// What has happened since the first failed or dropped call after the last success.
+///
+/// Unlike the buckets it does not age. With no such call it is `Run::default()`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Run {
+    /// When its first failed or dropped call arrived, in milliseconds on the store's clock.
+    pub since: u64,
+    /// When its latest one did.
+    pub last: u64,
+    /// Everything counted since it began.
+    pub counts: Counts,
+}
+
+impl Run {
+    /// Takes in `counts`, of which `tail` is the part that came after their last success.
+    pub(crate) fn add(&mut self, now: Millis, counts: &Counts, tail: &Counts) {
+        if counts.succeeded > 0 {
+            *self = Self::default();
+        }
+        let running = self.counts.failed > 0 || self.counts.dropped > 0;
+        let extended = tail.failed > 0 || tail.dropped > 0;
+        if extended {
+            self.since = if running { self.since.min(now) } else { now };
+            self.last = now;
+        }
+        if running || extended {
+            self.counts.merge(tail);
+        }
+    }
+}
+
+/// Counts in time buckets, oldest first, and the run beside them.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Ledger {
+    pub buckets: Vec<Bucket>,
+    pub run: Run,
+}
+
+impl Ledger {
+    /// Adds `counts` at `now` and ages the buckets for windows of length `spans`, shortest first.
+    ///
+    /// Each bucket moves to the grid of the shortest window that still covers it, and goes when
+    /// none does. Every window so has the precision it needs, at ten buckets each.
+    pub fn add(&mut self, now: Millis, spans: &[Millis], counts: &Counts) {
+        let home = |time: Millis| {
+            let homes = spans.iter().map(|&span| (bucket_start(time.min(now), span), span));
+            homes.into_iter().find(|(start, span)| now - start < *span).map(|(start, _)| start)
+        };
+        if self.buckets.iter().any(|bucket| home(bucket.start) != Some(bucket.start)) {
+            for bucket in std::mem::take(&mut self.buckets) {
+                self.put(home(bucket.start), &bucket.counts);
+            }
+        }
+        self.put(home(now), counts);
+    }
+
+    fn put(&mut self, start: Option<Millis>, counts: &Counts) {
+        let Some(start) = start.filter(|_| !counts.is_empty()) else { return };
+        match self.buckets.binary_search_by_key(&start, |bucket| bucket.start) {
+            Ok(found) => self.buckets[found].counts.merge(counts),
+            Err(gap) => {
+                self.buckets.reserve_exact(1);
+                self.buckets.insert(gap, Bucket { start, counts: counts.clone() });
+            }
+        }
+    }
+
+    pub fn evidence(&self, window: Window, now: Millis) -> Evidence {
+        Evidence::new(&self.buckets, &self.run, window, now)
+    }
+}
+
+/// All that the trip rules read.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Evidence {
+    pub window: Counts,
+    pub run: Run,
+}
+
+impl Evidence {
+    pub fn new(buckets: &[Bucket], run: &Run, window: Window, now: Millis) -> Self {
+        let mut sum = Counts::default();
+        window.select(buckets, now).for_each(|bucket| sum.merge_calls(&bucket.counts));
+        Self { window: sum, run: run.clone() }
+    }
+
+    /// Takes in `counts`, of which `tail` is the part that came after their last success.
+    pub fn add(&mut self, now: Millis, counts: &Counts, tail: &Counts) {
+        self.window.merge_calls(counts);
+        self.run.add(now, counts, tail);
+    }
+
+    /// Everyone else's part, given this worker's.
+    pub fn without(&self, mine: &Self) -> Self {
+        let run = Run { counts: self.run.counts.without(&mine.run.counts), ..self.run };
+        Self { window: self.window.without(&mine.window), run }
+    }
+}

@@ -1,0 +1,1 @@
+//! Timeouts, retries, bulkheads and fallbacks around a breaker.

@@ -1,0 +1,197 @@
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+
+use super::core::Core;
+use super::error::check_name;
+use super::link::Link;
+use super::registry::Registry;
+use super::syncer::Syncer;
+use super::{Breaker, Error, Events, FleetBuilder, Health, Snapshot};
+use crate::circuit::Policy;
+use crate::clock::{Clock, before};
+use crate::store::{MemoryStore, Store, StoreError};
+
+/// Reads that [`Fleet::list`] keeps in flight: enough to fill a pipeline, too few to starve syncs.
+const LIST_AT_ONCE: usize = 128;
+
+/// This process's membership of a fleet: a store, and the breakers shared through it.
+///
+/// Make one for each process, and clone it freely. It needs no runtime to be built, so it can live
+/// in a `static`, and it serves any number of runtimes and plain threads.
+#[derive(Clone)]
+pub struct Fleet(Arc<Inner>);
+
+struct Inner {
+    syncer: Syncer,
+    registry: Registry,
+}
+
+impl Fleet {
+    /// Joins the fleet that shares `store`. It connects when first used; see
+    /// [`connect`](Self::connect) to find out about a wrong URL or password at once.
+    pub fn new(store: impl Store) -> Self {
+        Self::builder(store).build()
+    }
+
+    /// A fleet of one, which shares nothing beyond this process.
+    pub fn in_memory() -> Self {
+        Self::new(MemoryStore::new())
+    }
+
+    /// The same on another clock, such as a [`ManualClock`](crate::ManualClock) for tests.
+    pub fn with_clock(clock: impl Clock + Clone) -> Self {
+        Self::builder(MemoryStore::with_clock(clock.clone())).clock(clock).build()
+    }
+
+    /// For other timeouts, limits or clock than [`new`](Self::new) gives.
+    pub fn builder(store: impl Store) -> FleetBuilder {
+        FleetBuilder::new(store)
+    }
+
+    pub(super) fn from_parts(syncer: Syncer, registry: Registry) -> Self {
+        Self(Arc::new(Inner { syncer, registry }))
+    }
+
+    /// The breaker called `name`, which is made if this worker has none. That changes nothing in
+    /// the store.
+    ///
+    /// A name is 1 to 256 bytes of any text but control characters, and its case matters.
+    ///
+    /// # Errors
+    ///
+    /// If the name is out of bounds, if this worker already has it with another policy, or if it
+    /// holds [too many](FleetBuilder::max_breakers) breakers.
+    pub fn breaker(&self, name: impl AsRef<str>, policy: Policy) -> Result<Breaker, Error> {
+        let breaker = self.get_or_make(name.as_ref(), &policy)?;
+        if breaker.core.has_policy(&policy) {
+            Ok(breaker)
+        } else {
+            Err(Error::PolicyConflict(name.as_ref().into()))
+        }
+    }
+
+    /// The breaker called `name`, whatever its policy, if this worker has one.
+    #[inline]
+    pub fn get(&self, name: &str) -> Option<Breaker> {
+        self.0.registry.get(name).map(|core| Breaker { core })
+    }
+
+    /// The breaker called `name`. `policy` is used only if it has to be made.
+    pub(crate) fn get_or_make(&self, name: &str, policy: &Policy) -> Result<Breaker, Error> {
+        if let Some(breaker) = self.get(name) {
+            return Ok(breaker);
+        }
+        check_name(name)?;
+        let make = || Core::new(name, policy.clone(), self.0.syncer.clone());
+        self.0.registry.add(name, make).map(|core| Breaker { core })
+    }
+
+    /// Waits until the store has shown that it will do, for a program that would rather stop at
+    /// start-up than run unshared. Calling it is optional.
+    ///
+    /// # Errors
+    ///
+    /// The store's, such as a refused connection or a wrong password.
+    pub async fn connect(&self) -> Result<(), StoreError> {
+        self.0.syncer.run(async |link| link.check().await).await
+    }
+
+    /// How this worker stands with its store. It does not wait; if the store has never been
+    /// reached, it starts a check, so that a readiness probe can pass before any call is made.
+    pub fn health(&self) -> Health {
+        let health = self.link().monitor.lock().health.clone();
+        if !health.connected_once {
+            self.link().recheck.notify_one();
+        }
+        health
+    }
+
+    /// What happens from now on, to the store and to the breakers that this worker is using. The
+    /// same is logged through `tracing`.
+    pub fn events(&self) -> Events {
+        Events(self.link().events.subscribe())
+    }
+
+    /// Reads any breaker of the fleet from the store, under the policy that its workers last used.
+    /// `None` if the store does not hold it.
+    ///
+    /// # Errors
+    ///
+    /// If the name is out of bounds or the store fails.
+    pub async fn inspect(&self, name: &str) -> Result<Option<Snapshot>, Error> {
+        check_name(name)?;
+        let name = name.to_owned();
+        Ok(self.0.syncer.run(async move |link| inspect(link, name).await).await?)
+    }
+
+    /// Reads every breaker that the store holds, in order of name. One that cannot be read, as on
+    /// a dead shard, is there with its [`error`](Snapshot::error).
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot list its breakers.
+    pub async fn list(&self) -> Result<Vec<Snapshot>, StoreError> {
+        self.0.syncer.run(list).await
+    }
+
+    /// Sends what is still unsent, and waits until the store has it or has failed.
+    pub async fn flush(&self) {
+        let link = self.link();
+        let flushed = link.active_breakers().into_iter().filter_map(|core| core.flush());
+        // One request may be out already, and ours comes after it.
+        let deadline = link.clock.now() + 2 * link.request_limit();
+        before(&*link.clock, deadline, join_all(flushed)).await;
+    }
+
+    /// Flushes, and leaves the fleet. Call it before the process exits, or a busy breaker's last
+    /// 100 ms of counts are lost.
+    ///
+    /// Calls still work afterwards, guarded by this worker's own circuits.
+    pub async fn shutdown(&self) {
+        self.flush().await;
+        self.link().stopped.store(true, Relaxed);
+        self.link().active_breakers().iter().for_each(|core| core.retire());
+        self.0.syncer.stop();
+    }
+
+    #[allow(dead_code, reason = "for commands and the HTTP client")]
+    pub(crate) fn clock(&self) -> &Arc<dyn Clock> {
+        &self.link().clock
+    }
+
+    fn link(&self) -> &Link {
+        self.0.syncer.link()
+    }
+}
+
+async fn inspect(link: Arc<Link>, name: String) -> Result<Option<Snapshot>, StoreError> {
+    let reading = link.request(link.store.sync(&name, None), |_| {}).await?;
+    let exists = reading.record.version > 0 || !reading.policies.is_empty();
+    exists.then(|| Snapshot::of_reading(&name, &reading, None)).transpose()
+}
+
+async fn list(link: Arc<Link>) -> Result<Vec<Snapshot>, StoreError> {
+    let mut names = link.request(link.store.list(), |_| {}).await?;
+    names.retain(|name| check_name(name).is_ok());
+    names.sort_unstable();
+    let read = |name: String| {
+        let link = Arc::clone(&link);
+        async move {
+            let snapshot = inspect(link, name.clone()).await;
+            Ok(snapshot.unwrap_or_else(|error| Some(Snapshot::unreadable(&name, error))))
+        }
+    };
+    let snapshots = stream::iter(names).map(read).buffered(LIST_AT_ONCE);
+    snapshots.try_filter_map(async |snapshot| Ok(snapshot)).try_collect().await
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let health = self.link().monitor.lock().health.clone();
+        f.debug_struct("Fleet").field("health", &health).finish_non_exhaustive()
+    }
+}

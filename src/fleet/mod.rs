@@ -1,0 +1,43 @@
+//! One process's part in the fleet.
+//!
+//! ```text
+//! call ──> Breaker ──> Core: a gate (one atomic load) and per-thread counters
+//!                        │ anything unusual                   ▲ a new gate
+//!                        ▼                                    │
+//!                      Worker: what this process knows, behind a lock; no I/O
+//!                        │ batches and swaps                  ▲ readings
+//!                        ▼                                    │
+//!                      syncer: one loop for each breaker in use ──> Store
+//! ```
+
+mod breaker;
+mod builder;
+mod core;
+mod error;
+mod events;
+mod extras;
+mod gate;
+mod handle;
+mod health;
+mod lanes;
+mod latency;
+mod link;
+mod operate;
+mod permit;
+mod registry;
+mod snapshot;
+mod syncer;
+mod worker;
+
+pub use breaker::Breaker;
+pub use builder::FleetBuilder;
+pub use error::{CallError, Error};
+pub use events::{Event, EventKind, Events};
+#[allow(unused_imports, reason = "for commands and the HTTP client")]
+pub(crate) use extras::Note;
+pub use handle::Fleet;
+pub use health::Health;
+pub use latency::Latency;
+pub use operate::Force;
+pub use permit::{Delivery, Outcome, Permit};
+pub use snapshot::Snapshot;

@@ -1,0 +1,210 @@
+use std::fmt;
+use std::ops::Deref;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::core::{Core, ProbeScope};
+use super::worker::{End, Ticket};
+use crate::clock::block_on;
+
+/// What a call's result says about the dependency.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// It did its job, even if the answer was "no".
+    Success,
+    /// It did not.
+    Failure,
+    /// Nothing: the call is on neither side of the rate.
+    Ignored,
+}
+
+impl Outcome {
+    /// `Ok` is a success, and `Err` a failure.
+    #[inline]
+    pub fn of<T, E>(result: &Result<T, E>) -> Self {
+        if result.is_ok() { Self::Success } else { Self::Failure }
+    }
+}
+
+/// Leave to make one call. Report how it went with [`success`](Self::success),
+/// [`failure`](Self::failure) or [`ignore`](Self::ignore).
+///
+/// A permit that is dropped unreported counts like a dropped [`call`](crate::Breaker::call), or as
+/// a failure during a panic.
+///
+/// ```
+/// # async fn send() -> std::io::Result<()> { Ok(()) }
+/// # async fn publish(queue: &fleetbreak::Breaker) -> anyhow::Result<()> {
+/// let permit = queue.acquire().await?.fail_on_drop();
+/// send().await?; // an early return is a failure
+/// permit.success().await;
+/// # Ok(()) }
+/// ```
+#[must_use = "a permit that is dropped counts as an abandoned call"]
+pub struct Permit(Held<Arc<Core>>);
+
+impl Permit {
+    #[inline]
+    pub(super) fn new(core: &Arc<Core>, ticket: Ticket) -> Self {
+        Self(Held::new(Arc::clone(core), ticket))
+    }
+
+    /// The call succeeded.
+    #[inline]
+    pub fn success(self) -> Delivery {
+        self.report(Outcome::Success)
+    }
+
+    /// The call failed.
+    #[inline]
+    pub fn failure(self) -> Delivery {
+        self.report(Outcome::Failure)
+    }
+
+    /// The call says nothing about the dependency. A probe frees its slot.
+    #[inline]
+    pub fn ignore(self) -> Delivery {
+        self.report(Outcome::Ignored)
+    }
+
+    /// The call had this outcome.
+    #[inline]
+    pub fn report(self, outcome: Outcome) -> Delivery {
+        Delivery(self.0.report(outcome))
+    }
+
+    /// Makes dropping this permit a failure, so that an early `?` is one. So is cancelling the
+    /// future that holds it.
+    #[inline]
+    pub fn fail_on_drop(mut self) -> Self {
+        self.0.if_dropped = Some(End::Reported(Outcome::Failure));
+        self
+    }
+
+    /// Whether this call is a trial of a half-open circuit.
+    pub fn is_probe(&self) -> bool {
+        self.0.probe_scope().is_some()
+    }
+
+    /// Runs `work` as this permit's call, for work that uses the same breaker inside.
+    ///
+    /// If this permit is the probe, those inner calls ride on it. Otherwise they would be rejected
+    /// for want of a slot, and the circuit could never close. [`call`](crate::Breaker::call) does
+    /// this by itself.
+    pub fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
+        let scope = self.0.probe_scope();
+        async move {
+            match scope {
+                None => work.await,
+                Some(scope) => Box::pin(scope.around(work)).await,
+            }
+        }
+    }
+
+    /// Adds the call's duration to the fleet's latency histogram. Call it before reporting.
+    #[allow(dead_code, reason = "for commands and the HTTP client")]
+    pub(crate) fn took(&self, duration: Duration) {
+        self.0.core.extras.time(duration);
+    }
+}
+
+impl fmt::Debug for Permit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let breaker = &self.0.core.name;
+        f.debug_struct("Permit").field("breaker", breaker).field("probe", &self.is_probe()).finish()
+    }
+}
+
+/// Makes sure that a ticket is handed back exactly once.
+///
+/// A closure call borrows the core, which spares it two writes to a count that all threads share.
+pub(super) struct Held<C: Deref<Target = Core>> {
+    core: C,
+    ticket: Ticket,
+    if_dropped: Option<End>,
+}
+
+impl<C: Deref<Target = Core>> Held<C> {
+    #[inline]
+    pub fn new(core: C, ticket: Ticket) -> Self {
+        Self { core, ticket, if_dropped: Some(End::Dropped) }
+    }
+
+    /// For a ticket whose caller is still waiting, and so has not made the call.
+    pub fn unused(core: C, ticket: Ticket) -> Self {
+        Self { core, ticket, if_dropped: Some(End::Unused) }
+    }
+
+    pub fn into_ticket(mut self) -> Ticket {
+        self.if_dropped = None;
+        self.ticket
+    }
+
+    #[inline]
+    pub fn probe_scope(&self) -> Option<ProbeScope> {
+        self.ticket.is_probe().then(|| self.core.probe_scope())
+    }
+
+    /// Records `outcome`. If the caller should wait for the store to have it, returns that wait.
+    #[inline]
+    pub fn report(mut self, outcome: Outcome) -> Option<BoxFuture<'static, ()>> {
+        self.if_dropped = None;
+        if outcome == Outcome::Success && self.core.try_succeed(self.ticket) {
+            return None;
+        }
+        self.core.end(self.ticket, End::Reported(outcome))
+    }
+}
+
+impl<C: Deref<Target = Core>> Drop for Held<C> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(end) = self.if_dropped {
+            self.core.abandon(self.ticket, end);
+        }
+    }
+}
+
+/// The wait for a report to reach the store.
+///
+/// The report is made already, so synchronous code can simply drop this. Waiting matters where the
+/// process may exit next, or where the very next call must see the effect. A busy breaker's success
+/// does not wait at all, and nothing waits longer than the store timeout.
+pub struct Delivery(Option<BoxFuture<'static, ()>>);
+
+impl Delivery {
+    pub(super) fn new(wait: Option<BoxFuture<'static, ()>>) -> Self {
+        Self(wait)
+    }
+
+    /// Blocks this thread in place of `.await`.
+    #[inline]
+    pub fn wait(self) {
+        if let Some(wait) = self.0 {
+            block_on(wait);
+        }
+    }
+}
+
+impl Future for Delivery {
+    type Output = ();
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        if let Some(wait) = &mut self.0 {
+            std::task::ready!(wait.as_mut().poll(cx));
+            self.0 = None;
+        }
+        Poll::Ready(())
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery").field("pending", &self.0.is_some()).finish()
+    }
+}

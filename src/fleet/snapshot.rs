@@ -1,0 +1,119 @@
+use std::time::{Duration, SystemTime};
+
+use super::Latency;
+use super::worker::{decode, workers_in};
+use crate::circuit::{
+    Circuit, Counts, Millis, Policy, State, Transition, bucket_start, bucket_width, system_time,
+};
+use crate::store::{Reading, StoreError};
+
+/// A breaker at one moment. The figures are the whole fleet's, unless there is an
+/// [`error`](Self::error).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// The breaker's name.
+    pub name: String,
+    /// The moment, by the store's clock.
+    pub at: SystemTime,
+    /// The circuit's state.
+    pub state: State,
+    /// Unless it is closed: the trip or the override that put it there.
+    pub cause: Option<Transition>,
+    /// If it is open, the time to the next probe; if half-open, zero, since a probe is due.
+    pub next_probe_in: Option<Duration>,
+    /// If it is forced with a deadline, the time to that.
+    pub forced_for: Option<Duration>,
+    /// The calls in the window. Commands and the HTTP client add the counters `timed_out`,
+    /// `bulkhead_full`, `fallback_succeeded`, `fallback_failed` and `cache_hit`: see [`Counts::get`].
+    pub counts: Counts,
+    /// The last window's length of calls in ten equal slices, oldest first. The last is still filling.
+    pub timeline: Vec<Counts>,
+    /// Failures since the last success.
+    pub consecutive_failures: u64,
+    /// How long the window's commands and HTTP calls took, if there were any.
+    pub latency: Option<Latency>,
+    /// Workers that called in the window.
+    pub workers: u64,
+    /// The last few transitions, oldest first.
+    pub transitions: Vec<Transition>,
+    /// The policy by which the window was read.
+    pub policy: Policy,
+    /// Whether any worker has lately used a different one.
+    pub policy_mismatch: bool,
+    /// The state of this worker's own circuit, if that is rejecting calls although the fleet's is
+    /// closed, because this worker fails alone.
+    pub own_state: Option<State>,
+    /// Why the store could not be read. The rest is then what this worker knows by itself.
+    pub error: Option<StoreError>,
+}
+
+impl Snapshot {
+    /// Reads `reading` by `policy` or, without one, by the policy that a worker last used.
+    pub(super) fn of_reading(
+        name: &str,
+        reading: &Reading,
+        policy: Option<Policy>,
+    ) -> Result<Self, StoreError> {
+        let latest = reading.policies.iter().max();
+        let label = policy.as_ref().map(Policy::label).or(latest.map(|used| &used.policy));
+        let policy_mismatch = reading.policies.iter().any(|used| Some(&used.policy) != label);
+        let policy = policy.or_else(|| Policy::from_label(&latest?.policy)).unwrap_or_default();
+        let snapshot = Self::new(name, &decode(&reading.record)?, reading.now, reading, policy);
+        Ok(Self { policy_mismatch, ..snapshot })
+    }
+
+    pub(super) fn unreadable(name: &str, error: StoreError) -> Self {
+        let empty = Self::new(name, &Circuit::default(), 0, &Reading::default(), Policy::default());
+        Self { error: Some(error), ..empty }
+    }
+
+    /// `circuit` at `now`, with the counts of `reading`.
+    pub(super) fn new(
+        name: &str,
+        circuit: &Circuit,
+        now: Millis,
+        reading: &Reading,
+        policy: Policy,
+    ) -> Self {
+        let window = policy.settings().window;
+        let mut counts = Counts::default();
+        window
+            .select(&reading.buckets, reading.now)
+            .for_each(|bucket| counts.merge(&bucket.counts));
+        let timeline = timeline(reading, window.span());
+        let state = circuit.state(now);
+        let is_forced = matches!(state, State::ForcedOpen | State::ForcedClosed);
+        Self {
+            name: name.into(),
+            at: system_time(now),
+            state,
+            cause: circuit.cause(now).cloned(),
+            next_probe_in: circuit.time_left(now).filter(|_| !is_forced),
+            forced_for: circuit.time_left(now).filter(|_| is_forced),
+            consecutive_failures: reading.run.counts.failed,
+            latency: Latency::from_counts(&counts),
+            workers: workers_in(&timeline),
+            counts,
+            timeline,
+            transitions: circuit.history_after(0).cloned().collect(),
+            policy,
+            policy_mismatch: false,
+            own_state: None,
+            error: None,
+        }
+    }
+}
+
+fn timeline(reading: &Reading, span: Millis) -> Vec<Counts> {
+    let (width, latest) = (bucket_width(span), bucket_start(reading.now, span));
+    let mut slices = vec![Counts::default(); (span / width) as usize];
+    for bucket in &reading.buckets {
+        let age = latest.saturating_sub(bucket_start(bucket.start, span)) / width;
+        if let Some(slice) = usize::try_from(age).ok().and_then(|age| slices.get_mut(age)) {
+            slice.merge(&bucket.counts);
+        }
+    }
+    slices.reverse();
+    slices
+}

@@ -1,0 +1,197 @@
+//! Whether a call may go ahead.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::{Grant, Worker, micros};
+use crate::circuit::{Counts, Refusal, Rejected, Ruling, State, judge};
+use crate::fleet::gate::{Generation, Sign, sheds};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::fleet) enum Attempt {
+    First,
+    Retry,
+    /// Made by code that is itself running as this breaker's probe.
+    InsideProbe,
+}
+
+/// What an admitted call hands back when it ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::fleet) enum Ticket {
+    Counted {
+        generation: Generation,
+    },
+    /// Counted, under a slow-call rule. `started` is in microseconds.
+    Timed {
+        generation: Generation,
+        started: u64,
+    },
+    /// A retry, a call inside a probe, or one that only shadow mode let through.
+    Uncounted,
+    Probe {
+        lease: u64,
+    },
+}
+
+impl Ticket {
+    #[inline]
+    pub fn counted(generation: Generation, started: Option<Duration>) -> Self {
+        match started {
+            None => Self::Counted { generation },
+            Some(started) => Self::Timed { generation, started: micros(started) },
+        }
+    }
+
+    pub fn generation(self) -> Option<Generation> {
+        match self {
+            Self::Counted { generation } | Self::Timed { generation, .. } => Some(generation),
+            Self::Uncounted | Self::Probe { .. } => None,
+        }
+    }
+
+    #[inline]
+    pub fn is_probe(self) -> bool {
+        matches!(self, Self::Probe { .. })
+    }
+}
+
+pub(in crate::fleet) enum Admission {
+    Decided(Result<Ticket, Rejected>),
+    /// Wait for a sync. It may bring a probe's lease; if not, ask [`Worker::decide`].
+    Wait {
+        lease: oneshot::Receiver<Grant>,
+        /// The call, if it has been counted as admitted already.
+        counted: Option<Ticket>,
+    },
+}
+
+impl Worker {
+    pub fn admit(
+        &mut self,
+        attempt: Attempt,
+        now: Duration,
+        is_silent: impl FnOnce() -> bool,
+    ) -> Admission {
+        self.touch(now);
+        if !(self.needs_store(attempt, now) && self.may_wait(now, is_silent)) {
+            return Admission::Decided(self.decide(attempt, None, now));
+        }
+        // A strict admission travels with the sync that comes before it, which saves a third round
+        // trip. If the call is then rejected after all, it is counted as ignored.
+        let counts_now = self.policy.is_strict()
+            && attempt == Attempt::First
+            && self.view.was_seen()
+            && self.ruling(now) == Ruling::PASS;
+        let counted = counts_now.then(|| {
+            self.count(&Counts::with(|counts| counts.admitted = 1), now);
+            Ticket::Counted { generation: self.generation }
+        });
+        let (grant, lease) = oneshot::channel();
+        self.waiting.admissions.push(grant);
+        self.sync_now();
+        Admission::Wait { lease, counted }
+    }
+
+    fn needs_store(&mut self, attempt: Attempt, now: Duration) -> bool {
+        if self.gave_up || attempt == Attempt::InsideProbe {
+            return false;
+        }
+        if self.alone || self.policy.is_strict() || !self.view.is_fresh(now) {
+            return true;
+        }
+        let bidding = self.waiting.admissions.len() + self.served.admissions.len();
+        !self.follows_own(now)
+            && self.ruling(now) == Ruling::Probe
+            && bidding < self.policy.settings().probes as usize
+            && self.pace.bids.take(now)
+    }
+
+    /// Decides from what is known now. `counted_in` is where the call was counted already, if it was.
+    pub fn decide(
+        &mut self,
+        attempt: Attempt,
+        counted_in: Option<Generation>,
+        now: Duration,
+    ) -> Result<Ticket, Rejected> {
+        let probing = Ruling::ask_again(Refusal::Probing);
+        let rejected = match self.ruling(now) {
+            Ruling::Pass { .. } if attempt == Attempt::InsideProbe => return Ok(Ticket::Uncounted),
+            Ruling::Pass { shed }
+                if self.pace.is_busy(now) && sheds(shed, self.pace.next_call()) =>
+            {
+                Ruling::ask_again(Refusal::Ramp)
+            }
+            Ruling::Pass { .. } if attempt == Attempt::Retry => return self.retry(now),
+            Ruling::Pass { .. } => return Ok(self.pass(counted_in, now)),
+            Ruling::Probe if attempt != Attempt::InsideProbe && self.follows_own(now) => {
+                return Ok(self.start_own_probe(now));
+            }
+            Ruling::Probe => probing,
+            Ruling::Reject(rejected) => rejected,
+        };
+        if attempt == Attempt::InsideProbe && rejected == probing {
+            return Ok(Ticket::Uncounted);
+        }
+        self.count(&Counts::with(|counts| counts.rejected = 1), now);
+        self.pace.saw_rejection(now);
+        Err(rejected)
+    }
+
+    fn pass(&mut self, counted_in: Option<Generation>, now: Duration) -> Ticket {
+        if counted_in != Some(self.generation) {
+            self.count(&Counts::with(|counts| counts.admitted = 1), now);
+            // As promptly as failures, or a near-empty window would hold little else.
+            if self.pace.take_prompt(now) || self.policy.is_strict() {
+                self.sync_now();
+            }
+        }
+        Ticket::counted(self.generation, self.policy.slower_than().map(|_| now))
+    }
+
+    fn retry(&mut self, now: Duration) -> Result<Ticket, Rejected> {
+        let evidence =
+            if self.alone { self.own.evidence(&self.policy, now) } else { self.expected(now).0 };
+        if !judge::may_retry(&self.policy, &evidence.window) {
+            return Err(Ruling::ask_again(Refusal::RetryBudget));
+        }
+        self.count(&Counts::with(|counts| counts.retried = 1), now);
+        Ok(Ticket::Uncounted)
+    }
+
+    /// Whether this worker's own circuit decides, in place of the fleet's.
+    pub(super) fn follows_own(&self, now: Duration) -> bool {
+        let time = self.view.store_time(now);
+        self.alone
+            || (self.own.circuit.state(time) != State::Closed
+                && self.view.circuit.state(time) == State::Closed)
+    }
+
+    fn ruling(&self, now: Duration) -> Ruling {
+        if self.follows_own(now) {
+            self.own.circuit.ruling(self.turn(now), false)
+        } else {
+            self.view.circuit.ruling(self.turn(now), self.view.others_wait())
+        }
+    }
+
+    /// What callers may do without the lock, until this is next asked.
+    pub fn sign(&self, now: Duration) -> Sign {
+        let is_cached = !self.alone && !self.policy.is_strict() && self.view.is_fresh(now);
+        if !(is_cached && self.pace.is_busy(now)) {
+            return Sign::Ask;
+        }
+        match self.ruling(now) {
+            Ruling::Reject(rejected) => Sign::Reject(rejected),
+            Ruling::Pass { shed } if !self.pace.has_prompts() && !self.success_may_trip(now) => {
+                let timed = self.policy.slower_than().is_some();
+                Sign::Pass { generation: self.generation, shed, timed }
+            }
+            Ruling::Pass { .. } | Ruling::Probe => Sign::Ask,
+        }
+    }
+
+    fn success_may_trip(&self, now: Duration) -> bool {
+        judge::awaits_minimum(&self.policy, &self.expected(now).0.window)
+    }
+}

@@ -1,0 +1,137 @@
+//! The probes that this worker is running, under the fleet's leases or its own circuit's.
+
+use std::time::Duration;
+
+use super::{End, Ticket, Worker, micros};
+use crate::circuit::{Circuit, Counts, LEASE, Turn, Verdict};
+use crate::fleet::Outcome;
+
+pub(super) struct Probe {
+    lease: u64,
+    /// Whether the lease is the fleet's.
+    shared: bool,
+    stage: Stage,
+    /// When it entered that stage.
+    since: Duration,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    /// In a swap whose result is not known.
+    Bid,
+    Running,
+    /// Kept until the store has the verdict.
+    Ended(Verdict),
+}
+
+impl Worker {
+    fn new_lease(&mut self) -> u64 {
+        u64::from(self.id) << 32 | self.pace.next_call() & u64::from(u32::MAX)
+    }
+
+    pub(super) fn start_own_probe(&mut self, now: Duration) -> Ticket {
+        let lease = self.new_lease();
+        self.change_own(now, |circuit, turn| {
+            circuit.lease(turn, false, lease);
+        });
+        self.probes.push(Probe { lease, shared: false, stage: Stage::Running, since: now });
+        Ticket::Probe { lease }
+    }
+
+    /// Takes a probe's verdict, and says whether the store should hear of it.
+    pub(super) fn end_probe(&mut self, lease: u64, end: End, now: Duration) -> bool {
+        let is_running = |probe: &Probe| probe.lease == lease && probe.stage == Stage::Running;
+        let Some(found) = self.probes.iter().position(is_running) else { return false };
+        let Probe { shared, since, .. } = self.probes.swap_remove(found);
+        let is_slow = self.is_slow(micros(now.saturating_sub(since)));
+        let verdict = match end {
+            End::Reported(Outcome::Success) if !is_slow => Verdict::Passed,
+            End::Reported(Outcome::Success | Outcome::Failure) => Verdict::Failed,
+            End::Reported(Outcome::Ignored) | End::Unused => Verdict::Void,
+            End::Dropped => Verdict::Dropped,
+        };
+        self.touch(now);
+        let window = self.own.evidence(&self.policy, now).window;
+        self.change_own(now, |circuit, turn| circuit.settle(turn, lease, verdict, &window));
+        // A sick worker's own probes stay out of the fleet's window.
+        if shared {
+            self.outbox.add(&end.counts(is_slow), now);
+            self.probes.push(Probe { lease, shared, stage: Stage::Ended(verdict), since: now });
+            if verdict != Verdict::Void {
+                self.pace.bids.give_back();
+            }
+            self.sync_now();
+        }
+        shared
+    }
+
+    /// Fails the probes that have run too long, and keeps the own circuit's leases alive.
+    pub(super) fn tend_probes(&mut self, now: Duration) {
+        let age = |probe: &Probe| now.saturating_sub(probe.since);
+        // By then the lease has lapsed, and the slot is free without us.
+        let has_lapsed = |probe: &Probe| age(probe) > Duration::from_millis(LEASE);
+        self.probes.retain(|probe| !(matches!(probe.stage, Stage::Ended(_)) && has_lapsed(probe)));
+
+        let timeout = self.policy.settings().probe_timeout;
+        let running = self.probes.iter().filter(|probe| probe.stage == Stage::Running);
+        for (lease, is_late) in running.map(|it| (it.lease, age(it) >= timeout)).collect::<Vec<_>>()
+        {
+            if is_late {
+                self.end_probe(lease, End::Reported(Outcome::Failure), now);
+            } else if self.own.circuit.holds(lease) {
+                self.change_own(now, |circuit, turn| circuit.renew(turn, lease));
+            }
+        }
+    }
+
+    pub(super) fn holds_shared_lease(&self) -> bool {
+        self.probes.iter().any(|probe| probe.shared)
+    }
+
+    /// Learns from the shared circuit which bids won, and which verdicts have arrived. Returns the
+    /// leases to hand to at most `callers` callers.
+    pub(super) fn review_probes(&mut self, callers: usize, now: Duration) -> Vec<u64> {
+        let circuit = &self.view.circuit;
+        self.probes.retain(|probe| probe.stage == Stage::Running || circuit.holds(probe.lease));
+        let mut won = Vec::new();
+        for probe in self.probes.iter_mut().filter(|probe| probe.stage == Stage::Bid) {
+            (probe.stage, probe.since) = (Stage::Ended(Verdict::Void), now);
+            if won.len() < callers {
+                probe.stage = Stage::Running;
+                won.push(probe.lease);
+            }
+        }
+        self.outbox.add(&Counts::with(|counts| counts.admitted = won.len() as u64), now);
+        won
+    }
+
+    /// Writes this worker's verdicts and renewals into `next`.
+    pub(super) fn apply_probes(&self, next: &mut Circuit, turn: Turn<'_>) {
+        for probe in self.probes.iter().filter(|probe| probe.shared) {
+            match probe.stage {
+                Stage::Ended(verdict) => {
+                    next.settle(turn, probe.lease, verdict, &self.view.all.window)
+                }
+                Stage::Running | Stage::Bid => next.renew(turn, probe.lease),
+            }
+        }
+    }
+
+    /// Writes into `next` a lease for each waiting caller, while there are slots.
+    pub(super) fn bid(&mut self, next: &mut Circuit, turn: Turn<'_>, now: Duration) {
+        for _ in 0..self.served.admissions.len() {
+            let lease = self.new_lease();
+            if !next.lease(turn, self.view.others_wait(), lease) {
+                break;
+            }
+            self.probes.push(Probe { lease, shared: true, stage: Stage::Bid, since: now });
+        }
+    }
+
+    /// The swap may have won all the same, so its leases are freed when the store is back.
+    pub(super) fn void_bids(&mut self, now: Duration) {
+        for probe in self.probes.iter_mut().filter(|probe| probe.stage == Stage::Bid) {
+            (probe.stage, probe.since) = (Stage::Ended(Verdict::Void), now);
+        }
+    }
+}

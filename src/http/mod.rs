@@ -1,0 +1,1 @@
+//! Breakers for outbound HTTP calls.

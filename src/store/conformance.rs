@@ -1,0 +1,255 @@
+//! The tests that a [`Store`] must pass, for the author of one to run.
+//!
+//! ```
+//! use fleetbreak::store::conformance;
+//! use fleetbreak::{ManualClock, MemoryStore};
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() {
+//! let clock = ManualClock::new();
+//! let store = MemoryStore::with_clock(clock.clone());
+//! // For a store on a real clock, pass `tokio::time::sleep`.
+//! conformance::required(&store, async |time| clock.advance(time)).await;
+//! conformance::optional(&store).await;
+//! # }
+//! ```
+//!
+//! Each check panics with the rule that was broken. They use breakers with new random names, which
+//! expire within a minute, so the store need not be empty.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+
+use super::{Batch, MAX_POLICIES, Reading, Record, Run, Store, Swap, Swapped};
+use crate::circuit::Counts;
+
+const MINUTE: Duration = Duration::from_secs(60);
+const SHORT: Duration = Duration::from_millis(100);
+const A_WHILE: Duration = Duration::from_millis(150);
+
+/// Checks [`Store::sync`] and [`Store::swap`]. `wait` lets at least the given time pass on the
+/// store's clock; it is asked for under a second in all.
+pub async fn required(store: &dyn Store, wait: impl AsyncFn(Duration)) {
+    looking_changes_nothing(Subject::new(store)).await;
+    counts_add_up_under_any_name(Subject::new(store)).await;
+    concurrent_batches_are_each_counted_once(Subject::new(store)).await;
+    one_of_many_swaps_wins(Subject::new(store)).await;
+    versions_grow_from_the_time(Subject::new(store)).await;
+    a_new_epoch_empties_the_window_and_refuses_old_counts(Subject::new(store)).await;
+    a_success_ends_the_run(Subject::new(store)).await;
+    only_a_few_policies_are_kept(Subject::new(store)).await;
+    names_do_not_collide(store).await;
+    old_buckets_go_and_the_run_stays(Subject::new(store), &wait).await;
+    a_short_window_keeps_what_a_long_one_needs(Subject::new(store), &wait).await;
+    breakers_expire_when_asked(store, &wait).await;
+}
+
+/// Checks [`Store::watch`], [`Store::list`] and [`Store::check`], for a store that has them. It
+/// needs a Tokio runtime with timers.
+pub async fn optional(store: &dyn Store) {
+    store.check().await.expect("check");
+    let (quiet, loud) = (Subject::new(store), Subject::new(store));
+    let mut hints = store.watch().await.expect("watch");
+    quiet.swap(swap(0, 0)).await;
+    loud.swap(Swap { announce: true, ..swap(0, 0) }).await;
+    let heard = async { while hints.next().await.expect("the hints go on") != loud.name {} };
+    tokio::time::timeout(MINUTE, heard).await.expect("an announced swap is a hint");
+
+    let (counted, looked_at) = (Subject::new(store), Subject::new(store));
+    looked_at.look().await;
+    counted.add(batch(&[("admitted", 1)])).await;
+    let listed = async {
+        loop {
+            let names = store.list().await.expect("list");
+            assert!(!names.contains(&looked_at.name), "looking at a breaker does not list it");
+            if [&quiet, &loud, &counted].iter().all(|subject| names.contains(&subject.name)) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(MINUTE, listed).await.expect("a breaker that was written to is listed");
+}
+
+async fn looking_changes_nothing(breaker: Subject<'_>) {
+    for _ in 0..2 {
+        let reading = breaker.look().await;
+        assert_eq!(reading, Reading { now: reading.now, ..Reading::default() }, "it is empty");
+    }
+    let added = breaker.add(batch(&[("failed", 1)])).await;
+    let seen = breaker.look().await;
+    assert_eq!(seen, Reading { now: seen.now, ..added }, "a look gives what the last sync did");
+}
+
+async fn counts_add_up_under_any_name(breaker: Subject<'_>) {
+    breaker.add(batch(&[("admitted", 100_000_000), ("from_release_9", 1)])).await;
+    let reading = breaker.add(batch(&[("admitted", 1 << 50), ("from_release_9", 2)])).await;
+    let expected = counts(&[("admitted", 100_000_000 + (1 << 50)), ("from_release_9", 3)]);
+    assert_eq!(total(&reading), expected, "counters add up exactly, known or not");
+    let latest = reading.buckets.last().expect("a bucket").start;
+    assert_eq!(latest, reading.now - reading.now % 6_000, "a bucket is a tenth of the window");
+}
+
+async fn concurrent_batches_are_each_counted_once(breaker: Subject<'_>) {
+    let readings = join_all((0..50).map(|_| breaker.add(batch(&[("failed", 1)])))).await;
+    let mut seen: Vec<_> = readings.iter().map(|reading| total(reading).failed).collect();
+    seen.sort_unstable();
+    assert_eq!(seen, (1..=50).collect::<Vec<_>>(), "each sync writes and reads in one step");
+}
+
+async fn one_of_many_swaps_wins(breaker: Subject<'_>) {
+    let bid = |nth: usize| breaker.swap(Swap { body: format!("bid {nth}"), ..swap(0, 0) });
+    let replies = join_all((0..20).map(bid)).await;
+    let winners: Vec<_> = (0..20).filter(|&nth| replies[nth].won).collect();
+    assert_eq!(winners.len(), 1, "one swap of a version wins");
+    for reply in &replies {
+        assert_eq!(reply.reading.record.body, format!("bid {}", winners[0]), "losers see it");
+    }
+}
+
+async fn versions_grow_from_the_time(breaker: Subject<'_>) {
+    let mut version = 0;
+    for _ in 0..10 {
+        let body = "{\"any\": \"text\\n\"} \u{1f525}\r\n".to_owned();
+        let reading = breaker.swap(Swap { body: body.clone(), ..swap(version, 0) }).await.reading;
+        version = reading.now.max(version + 1);
+        assert_eq!(reading.record, Record { version, epoch: 0, body });
+    }
+    assert!(!breaker.swap(swap(version - 1, 0)).await.won, "an old version loses");
+}
+
+async fn a_new_epoch_empties_the_window_and_refuses_old_counts(breaker: Subject<'_>) {
+    let failure = |epoch| breaker.add(Batch { epoch, ..batch(&[("failed", 1)]) });
+    assert_eq!(total(&failure(77).await).failed, 1, "before any swap, any epoch is counted");
+    let same = breaker.swap(swap(0, 0)).await.reading;
+    assert_eq!(total(&same).failed, 1, "a swap within an epoch keeps the counts");
+
+    let epoch = 1_800_000_000_000;
+    assert_eq!(total(&breaker.swap(swap(0, epoch)).await.reading).failed, 1, "so does a lost one");
+    let fresh = breaker.swap(swap(same.record.version, epoch)).await.reading;
+    for reading in [fresh, failure(0).await] {
+        assert_eq!((reading.buckets, reading.run), (vec![], Run::default()), "the window is empty");
+    }
+    assert_eq!(total(&failure(epoch).await).failed, 1, "the new epoch is counted");
+}
+
+async fn a_success_ends_the_run(breaker: Subject<'_>) {
+    let no_run = breaker.add(batch(&[("admitted", 1)])).await.run;
+    assert_eq!(no_run, Run::default(), "an admission starts no run");
+    let first = breaker.add(batch(&[("failed", 2)])).await.now;
+    let last = breaker.add(batch(&[("dropped", 1)])).await.now;
+    let run = breaker.add(batch(&[("admitted", 4)])).await.run;
+    let expected = counts(&[("failed", 2), ("dropped", 1), ("admitted", 4)]);
+    assert_eq!(run, Run { since: first, last, counts: expected }, "a run adds up");
+
+    let mixed = batch(&[("failed", 5), ("succeeded", 1)]);
+    let tail = counts(&[("failed", 1)]);
+    let Reading { now, run, .. } = breaker.add(Batch { tail: tail.clone(), ..mixed.clone() }).await;
+    assert_eq!(run, Run { since: now, last: now, counts: tail }, "a tail starts the next run");
+    assert_eq!(breaker.add(mixed).await.run, Run::default(), "a success ends a run");
+}
+
+async fn only_a_few_policies_are_kept(breaker: Subject<'_>) {
+    for nth in 0..MAX_POLICIES + 2 {
+        let policy: std::sync::Arc<str> = format!("{{\"policy\": {nth}}}").into();
+        let reading = breaker.add(Batch { policy: policy.clone(), ..batch(&[]) }).await;
+        assert_eq!(reading.policies.len(), MAX_POLICIES.min(nth + 1), "policies are bounded");
+        let used = reading.policies.iter().find(|used| used.policy == policy);
+        assert_eq!(used.map(|it| (it.last_used, it.window)), Some((reading.now, MINUTE)));
+    }
+}
+
+async fn names_do_not_collide(store: &dyn Store) {
+    let stem = Subject::new(store).name;
+    for ending in
+        ["", ":", "/", "a", "A", "a:b", "a b", "{a}", "}{", "*", "%61", "\u{6771}\u{4eac}"]
+    {
+        let breaker = Subject { store, name: format!("{stem}{ending}") };
+        let reading = breaker.add(batch(&[("failed", 1)])).await;
+        assert_eq!(total(&reading).failed, 1, "{ending:?} makes another name");
+    }
+}
+
+async fn old_buckets_go_and_the_run_stays(breaker: Subject<'_>, wait: impl AsyncFn(Duration)) {
+    breaker.add(Batch { window: SHORT, ..batch(&[("failed", 1)]) }).await;
+    wait(A_WHILE).await;
+    let reading = breaker.add(Batch { window: SHORT, ..batch(&[("failed", 2)]) }).await;
+    assert_eq!(total(&reading).failed, 2, "a bucket goes once the window has passed it");
+    assert_eq!(reading.run.counts.failed, 3, "the run outlives the window");
+}
+
+async fn a_short_window_keeps_what_a_long_one_needs(
+    breaker: Subject<'_>,
+    wait: impl AsyncFn(Duration),
+) {
+    let short = Batch { policy: "short".into(), window: SHORT, ..batch(&[("failed", 1)]) };
+    breaker.add(batch(&[("failed", 1)])).await;
+    breaker.add(short.clone()).await;
+    wait(A_WHILE).await;
+    let reading = breaker.add(short).await;
+    assert_eq!(total(&reading).failed, 3, "the long window keeps all its counts");
+    let latest = reading.buckets.last().expect("a bucket").start;
+    assert_eq!(latest, reading.now - reading.now % 10, "the short one keeps its precision");
+}
+
+async fn breakers_expire_when_asked(store: &dyn Store, wait: impl AsyncFn(Duration)) {
+    let [counted, held, forced, released] = [(); 4].map(|()| Subject::new(store));
+    let brief = Batch { keep_for: SHORT, ..batch(&[("failed", 1)]) };
+    held.swap(swap(0, 0)).await;
+    let for_ever = Swap { keep_for: None, ..swap(0, 0) };
+    let version = forced.swap(for_ever.clone()).await.reading.record.version;
+    for breaker in [&counted, &held, &forced] {
+        breaker.add(brief.clone()).await;
+    }
+    let expected = released.swap(for_ever).await.reading.record.version;
+    released.swap(Swap { keep_for: Some(SHORT), ..swap(expected, 0) }).await;
+
+    wait(A_WHILE).await;
+    assert_eq!(counted.look().await.buckets, [], "a breaker expires");
+    assert_eq!(released.look().await.record, Record::default(), "a swap replaces the expiry");
+    assert_ne!(held.look().await.record, Record::default(), "a sync never shortens it");
+    assert!(forced.swap(swap(version, 0)).await.won, "nor sets one where there is none");
+}
+
+/// One breaker in the store under test.
+struct Subject<'a> {
+    store: &'a dyn Store,
+    name: String,
+}
+
+impl<'a> Subject<'a> {
+    fn new(store: &'a dyn Store) -> Self {
+        Self { store, name: format!("conformance-{:016x}", fastrand::u64(..)) }
+    }
+
+    async fn look(&self) -> Reading {
+        self.store.sync(&self.name, None).await.expect("sync")
+    }
+
+    async fn add(&self, batch: Batch) -> Reading {
+        self.store.sync(&self.name, Some(&batch)).await.expect("sync")
+    }
+
+    async fn swap(&self, swap: Swap) -> Swapped {
+        self.store.swap(&self.name, &swap).await.expect("swap")
+    }
+}
+
+fn counts(counters: &[(&str, u64)]) -> Counts {
+    counters.iter().copied().collect()
+}
+
+fn batch(counters: &[(&str, u64)]) -> Batch {
+    let counts = counts(counters);
+    let tail = if counts.succeeded == 0 { counts.clone() } else { Counts::default() };
+    Batch { epoch: 0, counts, tail, policy: "policy".into(), window: MINUTE, keep_for: MINUTE }
+}
+
+fn swap(expected: u64, epoch: u64) -> Swap {
+    Swap { expected, epoch, body: "body".into(), keep_for: Some(MINUTE), announce: false }
+}
+
+fn total(reading: &Reading) -> Counts {
+    Counts::with(|total| reading.buckets.iter().for_each(|bucket| total.merge(&bucket.counts)))
+}

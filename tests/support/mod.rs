@@ -1,0 +1,31 @@
+//! Real Redis servers and real worker processes, for every test binary.
+
+#![allow(dead_code, reason = "each test binary uses its own part")]
+
+pub mod redis;
+pub mod server;
+pub mod worker;
+
+use std::time::{Duration, Instant};
+
+/// How long a test waits for something that should take milliseconds, on a machine under load.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Waits for something that another process or thread does. Returns how long it took.
+#[track_caller]
+pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) -> Duration {
+    let started = Instant::now();
+    while !has_happened() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    started.elapsed()
+}
+
+pub const fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}

@@ -151,7 +151,11 @@ impl<'de> Deserialize<'de> for Trip {
             }
         }
 
-        deserializer.deserialize_any(OneOrMany).map(Self)
+        let mut specs = deserializer.deserialize_any(OneOrMany)?;
+        for spec in specs.iter_mut().filter(|it| it.failure_rate.or(it.slow_call_rate).is_some()) {
+            spec.min_calls.get_or_insert(DEFAULT_MIN_CALLS);
+        }
+        Ok(Self(specs))
     }
 }
 

@@ -11,6 +11,7 @@ use super::link::Link;
 use super::registry::Registry;
 use super::syncer::Syncer;
 use super::worker::TICK;
+use crate::circuit::millis;
 use crate::clock::{Clock, SystemClock};
 use crate::store::Store;
 
@@ -75,7 +76,7 @@ impl FleetBuilder {
             connect_timeout: self.connect_timeout,
             // Not from `fastrand`, which a program may have given the same seed on every worker.
             worker: RandomState::new().hash_one(std::process::id()) as u32,
-            tick_offset: TICK.mul_f64(fastrand::f64()),
+            tick_offset: Duration::from_millis(fastrand::u64(..millis(TICK))),
             stopped: false.into(),
             monitor: Default::default(),
             recheck: Default::default(),

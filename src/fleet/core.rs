@@ -222,12 +222,14 @@ impl Core {
     }
 
     /// Logs and publishes what the worker has gathered. Only the syncer calls it.
-    pub fn emit_events(&self) {
-        let (events, outcomes_dropped) = self.worker.lock().take_news();
-        if outcomes_dropped > 0 {
-            self.link().monitor.lock().health.outcomes_dropped += outcomes_dropped;
+    pub fn publish_news(&self) {
+        let news = self.worker.lock().take_news(self.link().clock.now());
+        if news.outcomes_dropped > 0 {
+            self.link().monitor.lock().health.outcomes_dropped += news.outcomes_dropped;
         }
-        for (kind, caused_here) in events {
+        #[cfg(feature = "metrics")]
+        super::metrics::breaker(&self.name, &news);
+        for (kind, caused_here) in news.events {
             self.link().emit(Event { breaker: Some(Arc::clone(&self.name)), kind, caused_here });
         }
     }

@@ -86,6 +86,11 @@ impl Link {
     }
 
     fn emit_edge(&self, edge: Option<EventKind>) {
+        #[cfg(feature = "metrics")]
+        {
+            let is_sharing = self.monitor.lock().health.is_sharing();
+            super::metrics::store_up(is_sharing);
+        }
         edge.map(Event::of_worker).into_iter().for_each(|event| self.emit(event));
     }
 
@@ -93,6 +98,8 @@ impl Link {
     pub fn emit(&self, event: Event) {
         // A subscriber that panics must not take the syncer with it.
         let _ = std::panic::catch_unwind(AssertUnwindSafe(|| event.log()));
+        #[cfg(feature = "metrics")]
+        super::metrics::event(&event);
         // It fails only when nobody is listening.
         let _ = self.events.send(event);
     }
@@ -121,6 +128,8 @@ impl Link {
         // Counted in steps rather than read from the clock, so that the time for which this
         // process was frozen is not held against the store.
         let mut waited = Duration::ZERO;
+        #[cfg(feature = "metrics")]
+        let started = self.clock.now();
         let reply = loop {
             let next = if waited < patience { patience } else { limit };
             let step = TICK.min(next - waited);
@@ -133,9 +142,10 @@ impl Link {
                 break Err(StoreError::new(format_args!("the store did not answer in {limit:?}")));
             }
         };
-        if reply.is_err() || waited >= patience {
-            self.monitor.lock().health.store_errors += 1;
-        }
+        let is_error = reply.is_err() || waited >= patience;
+        self.monitor.lock().health.store_errors += u64::from(is_error);
+        #[cfg(feature = "metrics")]
+        super::metrics::store_request(self.clock.now().saturating_sub(started), is_error);
         reply
     }
 

@@ -22,6 +22,8 @@ mod health;
 mod lanes;
 mod latency;
 mod link;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod operate;
 mod permit;
 mod registry;

@@ -148,7 +148,7 @@ async fn carry_out(core: &Core, change: impl Fn(&mut Circuit, Turn<'_>)) -> Resu
         let swapped = link.request(link.store.swap(&core.name, &swap), |_| {}).await?;
         if swapped.won {
             core.with_worker(|worker, now| worker.learn(next, swapped.reading.now, now));
-            core.emit_events();
+            core.publish_news();
             return Ok(());
         }
         reading = swapped.reading;

@@ -3,5 +3,17 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod calls;
+mod footprint;
+mod limits;
+mod monitoring;
+mod overrides;
+mod policy;
+mod probes;
 mod processes;
+mod rig;
+mod rules;
+mod sharing;
+mod store_loss;
 mod stores;
+mod wire;

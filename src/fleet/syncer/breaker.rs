@@ -26,7 +26,7 @@ pub(super) async fn run(core: Arc<Core>) {
             }
             step
         });
-        core.emit_events();
+        core.publish_news();
         match step {
             Step::Sync(batch) => {
                 // Boxed, so that a sleeping loop is small.
@@ -40,7 +40,7 @@ pub(super) async fn run(core: Arc<Core>) {
                     }
                 }
                 // Before callers go on, so that they find the log and the health up to date.
-                core.emit_events();
+                core.publish_news();
                 core.with_worker(|worker, _| worker.end_round());
             }
             Step::SleepUntil(time) => drop(before(&*link.clock, time, core.wake.notified()).await),

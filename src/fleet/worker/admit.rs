@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::{Grant, Worker, micros};
-use crate::circuit::{Counts, Refusal, Rejected, Ruling, State, judge};
+use crate::circuit::{Circuit, Counts, Refusal, Rejected, Ruling, State, judge};
 use crate::fleet::gate::{Generation, Sign, sheds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -165,6 +165,10 @@ impl Worker {
         self.alone
             || (self.own.circuit.state(time) != State::Closed
                 && self.view.circuit.state(time) == State::Closed)
+    }
+
+    pub(super) fn deciding_circuit(&self, now: Duration) -> &Circuit {
+        if self.follows_own(now) { &self.own.circuit } else { &self.view.circuit }
     }
 
     fn ruling(&self, now: Duration) -> Ruling {

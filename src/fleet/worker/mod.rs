@@ -66,6 +66,17 @@ pub(super) struct Worker {
     activity: Activity,
     wake: Wake,
     events: Vec<(EventKind, bool)>,
+    published_state: Option<State>,
+}
+
+/// What has happened since the syncer last asked.
+pub(super) struct News {
+    /// Each with whether this worker caused it.
+    pub events: Vec<(EventKind, bool)>,
+    pub outcomes_dropped: u64,
+    /// The state and the new counts, if either has changed.
+    #[cfg_attr(not(feature = "metrics"), expect(dead_code))]
+    pub figures: Option<(State, Counts)>,
 }
 
 /// Whether the syncer has a loop for this breaker.
@@ -117,6 +128,7 @@ impl Worker {
             activity: Activity::Idle,
             wake: Wake::Nothing,
             events: Vec::new(),
+            published_state: None,
         }
     }
 
@@ -177,9 +189,15 @@ impl Worker {
         self.wake_loop();
     }
 
-    /// The events not yet emitted, and the number of outcomes dropped since the last time.
-    pub fn take_news(&mut self) -> (Vec<(EventKind, bool)>, u64) {
-        (std::mem::take(&mut self.events), self.outbox.take_dropped())
+    pub fn take_news(&mut self, now: Duration) -> News {
+        let state = self.deciding_circuit(now).state(self.view.store_time(now));
+        let counts = self.outbox.take_unpublished();
+        let has_changed = self.published_state.replace(state) != Some(state) || !counts.is_empty();
+        News {
+            events: std::mem::take(&mut self.events),
+            outcomes_dropped: self.outbox.take_dropped(),
+            figures: has_changed.then_some((state, counts)),
+        }
     }
 
     pub fn policy(&self) -> &Policy {

@@ -47,6 +47,8 @@ pub(super) struct Outbox {
     /// When each mark is next due, on the store's clock.
     marks_due: [Millis; 2],
     dropped: u64,
+    /// Everything added, sent or not, since metrics last took it.
+    unpublished: Counts,
 }
 
 impl Outbox {
@@ -73,6 +75,9 @@ impl Outbox {
         }
         self.unsent_since.get_or_insert(now);
         self.unsent.counts.merge(counts);
+        if cfg!(feature = "metrics") {
+            self.unpublished.merge(counts);
+        }
         if counts.succeeded > 0 {
             self.unsent.tail = Counts::default();
         }
@@ -120,6 +125,10 @@ impl Outbox {
     /// Calls admitted in the last epoch do not belong in this one's window.
     pub fn start_epoch(&mut self) {
         (self.unsent, self.unsent_since, self.in_flight, self.marks_due) = Default::default();
+    }
+
+    pub fn take_unpublished(&mut self) -> Counts {
+        std::mem::take(&mut self.unpublished)
     }
 
     pub fn take_dropped(&mut self) -> u64 {

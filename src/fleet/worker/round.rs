@@ -58,9 +58,8 @@ impl Worker {
         } else if is_due {
             Step::Sync(Box::new(self.start_round(now)))
         } else {
-            let circuit =
-                if self.follows_own(now) { &self.own.circuit } else { &self.view.circuit };
-            let left = circuit.time_left(self.view.store_time(now)).filter(|left| !left.is_zero());
+            let left = self.deciding_circuit(now).time_left(self.view.store_time(now));
+            let left = left.filter(|left| !left.is_zero());
             Step::SleepUntil(self.pace.next_wake().min(left.map_or(Duration::MAX, |it| now + it)))
         }
     }

@@ -1,0 +1,66 @@
+//! Memory: none allocated on a busy call, and a bounded amount kept.
+
+use allocation_counter::measure;
+use fleetbreak::{Fleet, ManualClock, MemoryStore, Policy, Trip, Window};
+use futures_util::FutureExt;
+
+use crate::rig::{alone, count};
+use crate::support::redis::{Redis, assert_no_store_errors};
+use crate::support::{ms, secs};
+
+#[test]
+fn a_busy_breakers_success_or_rejection_allocates_nothing_and_asks_no_store() {
+    let timed = Policy::builder().trip(Trip::slow_call_rate(0.5, secs(1), 20));
+    for (policy, failures) in [(count(1), 0), (timed, 0), (count(1), 1)] {
+        let (_rig, worker) = alone(policy);
+        worker.fail(failures);
+        worker.succeed(100);
+        let (breaker, requests) = (&worker.breaker, worker.requests());
+        let memory = measure(|| {
+            let closure = breaker.call(async || Ok::<_, ()>(())).now_or_never().unwrap();
+            let blocking = breaker.call_blocking(|| Ok::<_, ()>(()));
+            let permit = breaker.acquire().now_or_never().unwrap().map(|permit| permit.success());
+            let permit = permit.map(|delivery| delivery.now_or_never().unwrap());
+            assert_eq!([closure.is_ok(), blocking.is_ok(), permit.is_ok()], [failures == 0; 3]);
+        });
+        assert_eq!((memory.count_total, worker.requests()), (0, requests));
+    }
+}
+
+#[test]
+fn a_hundred_thousand_names_stay_bounded_and_the_open_one_still_rejects() {
+    let clock = ManualClock::new();
+    let store = MemoryStore::with_clock(clock.clone());
+    let fleet = Fleet::builder(store).clock(clock).max_breakers(1_000).build();
+    let policy = count(1).build().unwrap();
+    let acquire = |name: &str| fleet.breaker(name, policy.clone()).unwrap().acquire_blocking();
+    acquire("open").unwrap().failure().wait();
+
+    let use_names = |names: std::ops::Range<u32>| {
+        measure(|| names.for_each(|nth| acquire(&nth.to_string()).unwrap().success().wait()))
+    };
+    let (filling, full) = (use_names(0..50_000), use_names(50_000..100_000));
+    assert!(full.bytes_current < filling.bytes_current / 4, "{filling:?} then {full:?}");
+    assert!(acquire("open").is_err());
+}
+
+#[test]
+fn a_breaker_in_redis_stays_small_whatever_the_traffic() {
+    let redis = Redis::start();
+    let fleet = redis.fleet();
+    let policy = Policy::builder().window(Window::sliding(ms(500))).build().unwrap();
+    let breaker = fleet.breaker("rates", policy).unwrap();
+    let started = std::time::Instant::now();
+    let mut largest = 0;
+    for round in (0..).take_while(|round| *round < 100 || started.elapsed() < secs(1)) {
+        for nth in 0..1_000 {
+            let result = if nth == round % 1_000 { Err(()) } else { Ok(()) };
+            assert_eq!(breaker.call_blocking(|| result).is_ok(), result.is_ok());
+        }
+        let key = "fleetbreak:1:test/breaker/rates";
+        largest = largest.max(redis.query::<u64>(&["MEMORY", "USAGE", key, "SAMPLES", "0"]));
+    }
+    println!("the largest size was {largest} bytes");
+    assert!(largest < 4_000, "{largest} bytes");
+    assert_no_store_errors(&fleet);
+}

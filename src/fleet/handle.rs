@@ -90,6 +90,14 @@ impl Fleet {
         self.0.registry.add(name, make).map(|core| Breaker { core })
     }
 
+    /// The breaker called `name` or, if this worker has none, one that it does not keep. An
+    /// operator's order must not settle the policy of a breaker that the program makes later.
+    #[allow(dead_code, reason = "for the dashboard")]
+    pub(crate) fn get_or_borrow(&self, name: &str, policy: Policy) -> Breaker {
+        let borrow = || Breaker { core: Core::new(name, policy, self.0.syncer.clone()) };
+        self.get(name).unwrap_or_else(borrow)
+    }
+
     /// Waits until the store has shown that it will do, for a program that would rather stop at
     /// start-up than run unshared. Calling it is optional.
     ///

@@ -39,6 +39,8 @@ pub struct Snapshot {
     pub transitions: Vec<Transition>,
     /// The policy by which the window was read.
     pub policy: Policy,
+    /// Whether that is only the default, because no worker has left one that this release can read.
+    pub policy_assumed: bool,
     /// Whether any worker has lately used a different one.
     pub policy_mismatch: bool,
     /// The state of this worker's own circuit, if that is rejecting calls although the fleet's is
@@ -58,14 +60,15 @@ impl Snapshot {
         let latest = reading.policies.iter().max();
         let label = policy.as_ref().map(Policy::label).or(latest.map(|used| &used.policy));
         let policy_mismatch = reading.policies.iter().any(|used| Some(&used.policy) != label);
-        let policy = policy.or_else(|| Policy::from_label(&latest?.policy)).unwrap_or_default();
+        let policy = policy.or_else(|| Policy::from_label(&latest?.policy));
+        let (policy_assumed, policy) = (policy.is_none(), policy.unwrap_or_default());
         let snapshot = Self::new(name, &decode(&reading.record)?, reading.now, reading, policy);
-        Ok(Self { policy_mismatch, ..snapshot })
+        Ok(Self { policy_assumed, policy_mismatch, ..snapshot })
     }
 
     pub(super) fn unreadable(name: &str, error: StoreError) -> Self {
         let empty = Self::new(name, &Circuit::default(), 0, &Reading::default(), Policy::default());
-        Self { error: Some(error), ..empty }
+        Self { error: Some(error), policy_assumed: true, ..empty }
     }
 
     /// `circuit` at `now`, with the counts of `reading`.
@@ -98,6 +101,7 @@ impl Snapshot {
             timeline,
             transitions: circuit.history_after(0).cloned().collect(),
             policy,
+            policy_assumed: false,
             policy_mismatch: false,
             own_state: None,
             error: None,

@@ -193,3 +193,12 @@ fn a_call_inside_a_probe_of_the_same_breaker_rides_on_it() {
     worker.run(probe.report(Outcome::Success));
     assert_eq!(worker.state(), State::Closed);
 }
+
+#[test]
+fn a_probe_that_outlives_the_close_is_not_counted_in_the_new_window() {
+    let (_rig, worker) = half_open(count(1).probes(2).successes_to_close(1));
+    let (quick, slow) = (worker.permit(), worker.permit());
+    worker.run(quick.success());
+    worker.run(slow.failure());
+    assert_eq!(worker.state(), State::Closed);
+}

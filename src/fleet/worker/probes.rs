@@ -5,11 +5,12 @@ use std::time::Duration;
 use super::{End, Ticket, Worker, micros};
 use crate::circuit::{Circuit, Counts, LEASE, Turn, Verdict};
 use crate::fleet::Outcome;
+use crate::fleet::gate::Generation;
 
 pub(super) struct Probe {
     lease: u64,
-    /// Whether the lease is the fleet's.
-    shared: bool,
+    /// If the lease is the fleet's, the generation that it was taken in.
+    shared: Option<Generation>,
     stage: Stage,
     /// When it entered that stage.
     since: Duration,
@@ -34,7 +35,7 @@ impl Worker {
         self.change_own(now, |circuit, turn| {
             circuit.lease(turn, false, lease);
         });
-        self.probes.push(Probe { lease, shared: false, stage: Stage::Running, since: now });
+        self.probes.push(Probe { lease, shared: None, stage: Stage::Running, since: now });
         Ticket::Probe { lease }
     }
 
@@ -53,8 +54,9 @@ impl Worker {
         self.touch(now);
         let window = self.own.evidence(&self.policy, now).window;
         self.change_own(now, |circuit, turn| circuit.settle(turn, lease, verdict, &window));
-        // A sick worker's own probes stay out of the fleet's window.
-        if shared {
+        // The fleet hears nothing of a sick worker's own probes, nor of one that outlived a close.
+        let is_for_fleet = shared == Some(self.generation);
+        if is_for_fleet {
             self.outbox.add(&end.counts(is_slow), now);
             self.probes.push(Probe { lease, shared, stage: Stage::Ended(verdict), since: now });
             if verdict != Verdict::Void {
@@ -62,7 +64,7 @@ impl Worker {
             }
             self.sync_now();
         }
-        shared
+        is_for_fleet
     }
 
     /// Fails the probes that have run too long, and keeps the own circuit's leases alive.
@@ -85,7 +87,7 @@ impl Worker {
     }
 
     pub(super) fn holds_shared_lease(&self) -> bool {
-        self.probes.iter().any(|probe| probe.shared)
+        self.probes.iter().any(|probe| probe.shared.is_some())
     }
 
     /// Learns from the shared circuit which bids won, and which verdicts have arrived. Returns the
@@ -107,7 +109,7 @@ impl Worker {
 
     /// Writes this worker's verdicts and renewals into `next`.
     pub(super) fn apply_probes(&self, next: &mut Circuit, turn: Turn<'_>) {
-        for probe in self.probes.iter().filter(|probe| probe.shared) {
+        for probe in self.probes.iter().filter(|probe| probe.shared.is_some()) {
             match probe.stage {
                 Stage::Ended(verdict) => {
                     next.settle(turn, probe.lease, verdict, &self.view.all.window)
@@ -124,7 +126,8 @@ impl Worker {
             if !next.lease(turn, self.view.others_wait(), lease) {
                 break;
             }
-            self.probes.push(Probe { lease, shared: true, stage: Stage::Bid, since: now });
+            let shared = Some(self.generation);
+            self.probes.push(Probe { lease, shared, stage: Stage::Bid, since: now });
         }
     }
 

@@ -153,6 +153,12 @@ impl Breaker {
         self.acquire_slowly(Attempt::Retry).await
     }
 
+    /// Whether a retry would be rejected now, so that waiting to make one is pointless.
+    #[allow(dead_code, reason = "for commands and the HTTP client")]
+    pub(crate) fn would_reject_retry(&self) -> bool {
+        self.core.would_reject_retry()
+    }
+
     /// The answer to [`acquire`](Self::acquire), if it is known without a lock or a wait.
     #[inline]
     pub(crate) fn try_acquire(&self) -> Option<Result<Permit, Rejected>> {

@@ -143,6 +143,11 @@ impl Core {
         decided.or_else(|rejected| self.unless_shadow(rejected))
     }
 
+    pub fn would_reject_retry(&self) -> bool {
+        let refusal = self.with_worker(|worker, now| worker.retry_refusal(now));
+        refusal.is_some_and(|rejected| self.unless_shadow(rejected).is_err())
+    }
+
     #[inline]
     fn unless_shadow(&self, rejected: Rejected) -> Result<Ticket, Rejected> {
         if self.shadow.load(Relaxed) && rejected.refusal() != Refusal::Forced {

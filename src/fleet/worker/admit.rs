@@ -149,10 +149,25 @@ impl Worker {
         Ticket::counted(self.generation, self.policy.slower_than().map(|_| now))
     }
 
-    fn retry(&mut self, now: Duration) -> Result<Ticket, Rejected> {
+    /// What a retry would be turned away with now, if anything. It counts and spends nothing.
+    pub fn retry_refusal(&self, now: Duration) -> Option<Rejected> {
+        match self.ruling(now) {
+            Ruling::Reject(rejected) => Some(rejected),
+            Ruling::Pass { .. } if !self.has_retry_budget(now) => {
+                Some(Ruling::ask_again(Refusal::RetryBudget))
+            }
+            Ruling::Pass { .. } | Ruling::Probe => None,
+        }
+    }
+
+    fn has_retry_budget(&self, now: Duration) -> bool {
         let evidence =
             if self.alone { self.own.evidence(&self.policy, now) } else { self.expected(now).0 };
-        if !judge::may_retry(&self.policy, &evidence.window) {
+        judge::may_retry(&self.policy, &evidence.window)
+    }
+
+    fn retry(&mut self, now: Duration) -> Result<Ticket, Rejected> {
+        if !self.has_retry_budget(now) {
             return Err(Ruling::ask_again(Refusal::RetryBudget));
         }
         self.count(&Counts::with(|counts| counts.retried = 1), now);

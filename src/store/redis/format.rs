@@ -36,6 +36,11 @@ impl Keys {
         format!("{}index", self.prefix)
     }
 
+    /// Keys that hold nothing, for trying out a server.
+    pub fn scratch(&self, nth: u32) -> String {
+        format!("{}check/{nth}", self.prefix)
+    }
+
     pub fn channel(&self) -> String {
         format!("{}changes", self.prefix)
     }

@@ -1,27 +1,50 @@
 //! The Redis store: one hash a breaker, changed only by the scripts in `lua/`.
+//!
+//! It runs on one server, behind Sentinels or on a cluster. See [`RedisStore::from_url`].
 
+// A request goes from a `script` through the `router` to a `node`, which keeps a connection to its
+// `endpoint`. With Sentinels or a cluster, the router's `topology` asks a `directory` for the nodes.
+mod attempt;
+mod builder;
+mod check;
+mod credentials;
+mod diagnose;
+mod directory;
+mod endpoint;
+mod fault;
 mod format;
+mod hints;
+mod location;
 mod node;
+mod router;
 mod script;
+mod topology;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use deadpool_redis::{Manager, Pool};
+pub use builder::RedisStoreBuilder;
+pub use credentials::Credentials;
+use deadpool_redis::Pool;
+pub use diagnose::{Diagnosis, Grade};
+use endpoint::Endpoint;
+use fault::Fault;
 use format::Keys;
-use futures_util::stream::{self, BoxStream, StreamExt};
-use node::Node;
-use redis::io::tcp::TcpSettings;
-use redis::{AsyncConnectionConfig, Client, IntoConnectionInfo};
+use futures_util::stream::{self, BoxStream};
+use node::{Delivery, Request};
+use router::Router;
 use script::Script;
+use tokio::time::timeout;
 
 use super::{Batch, Reading, Store, StoreError, Swap, Swapped};
 use crate::circuit::millis;
 
 /// How long a swap waits for the index, so that a process which exits next has sent the entry.
 const INDEX_PATIENCE: Duration = Duration::from_millis(25);
+/// How long an update of the index goes on in the background.
+const INDEX_LIMIT: Duration = Duration::from_secs(3);
 
 /// A store in Redis, which is what makes a fleet of separate processes.
 ///
@@ -32,25 +55,33 @@ pub struct RedisStore(Arc<Inner>);
 
 struct Inner {
     keys: Keys,
-    node: Node,
-    subscriber: Option<Client>,
+    router: Router,
 }
 
 impl RedisStore {
-    /// A store on the server at `url`. It connects when first used.
+    /// A store on the deployment at `url`. It connects when first used.
+    ///
+    /// | Deployment | URL |
+    /// |---|---|
+    /// | One server | `redis://[user:password@]host[:port][/db]` |
+    /// | A unix socket | `unix:///path[?db=0&user=name&pass=password]` |
+    /// | Sentinel | `redis+sentinel://[user:password@]host[:port],.../service[/db]` |
+    /// | Cluster | `redis+cluster://[user:password@]host[:port],...` |
+    ///
+    /// `rediss` in place of `redis` means TLS, and takes the paths of PEM files as parameters: `ca`
+    /// for a private CA, and `cert` and `key` for a client certificate. Sentinels' own credentials
+    /// are the parameters `sentinel_user` and `sentinel_password`.
     ///
     /// # Errors
     ///
-    /// If the URL or the namespace is malformed.
+    /// If the URL or the namespace is malformed, or a file that the URL names cannot be read.
     pub fn from_url(url: &str, namespace: &str) -> Result<Self, StoreError> {
-        let info = url.into_connection_info().map_err(StoreError::new)?;
-        let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-        // The fleet sets the timeouts.
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(None).set_response_timeout(None);
-        let manager = Manager::new_with_config(info.clone(), config).map_err(StoreError::new)?;
-        let pool = Pool::builder(manager).max_size(1).build().map_err(StoreError::new)?;
-        Self::new(pool, Some(Client::open(info).map_err(StoreError::new)?), namespace)
+        Self::builder(url, namespace).build()
+    }
+
+    /// Like [`from_url`](Self::from_url), for credentials that rotate or certificates in memory.
+    pub fn builder(url: &str, namespace: &str) -> RedisStoreBuilder {
+        RedisStoreBuilder::new(url, namespace)
     }
 
     /// A store that connects the way `pool` does. It opens one connection of its own, and takes
@@ -62,11 +93,19 @@ impl RedisStore {
     ///
     /// If the namespace is malformed.
     pub fn from_pool(pool: Pool, namespace: &str) -> Result<Self, StoreError> {
-        Self::new(pool, None, namespace)
+        Self::new(Router::single(Endpoint::Pool(pool)), namespace)
     }
 
-    fn new(pool: Pool, subscriber: Option<Client>, namespace: &str) -> Result<Self, StoreError> {
-        Ok(Self(Arc::new(Inner { keys: Keys::new(namespace)?, node: Node::new(pool), subscriber })))
+    fn new(router: Router, namespace: &str) -> Result<Self, StoreError> {
+        Ok(Self(Arc::new(Inner { keys: Keys::new(namespace)?, router })))
+    }
+
+    /// Examines every primary, on connections of its own, and changes no breaker.
+    ///
+    /// The findings come in the order that [`Diagnosis::subject`] gives. If `reachable` has failed,
+    /// it is the only one. It needs a Tokio runtime, and ends within 4 s whatever the servers do.
+    pub async fn diagnose(&self) -> Vec<Diagnosis> {
+        diagnose::diagnose(&self.0.router.afresh(), &self.0.keys).await
     }
 
     /// Runs `sync.lua` or `swap.lua`, and updates the index if the reply asks for that.
@@ -75,15 +114,16 @@ impl RedisStore {
         script: &Script,
         breaker: &str,
         args: &[String],
+        delivery: Delivery,
     ) -> Result<Swapped, StoreError> {
         let key = self.0.keys.breaker(breaker);
-        let request = |mut connection| async move { script.run(&mut connection, &key, args).await };
         let (now, won, relist, fields): (u64, bool, u64, _) =
-            self.0.node.send(request).await.map_err(StoreError::new)?;
+            script.run(&self.0.router, &key, args, delivery).await?;
         if relist > 0 {
-            let listing = tokio::spawn(self.clone().relist(breaker.into(), relist));
+            let listing = self.clone().relist(breaker.into(), relist);
+            let listing = tokio::spawn(timeout(INDEX_LIMIT, listing));
             if won {
-                let _ = tokio::time::timeout(INDEX_PATIENCE, listing).await;
+                let _ = timeout(INDEX_PATIENCE, listing).await;
             }
         }
         Ok(Swapped { won, reading: format::read_hash(now, fields)? })
@@ -91,10 +131,8 @@ impl RedisStore {
 
     async fn relist(self, breaker: String, expiry: u64) {
         let (key, args) = (self.0.keys.index(), [breaker, expiry.to_string()]);
-        let request = |mut connection| async move {
-            script::INDEX.run::<()>(&mut connection, &key, &args).await
-        };
-        if let Err(error) = self.0.node.send(request).await {
+        let listed = script::INDEX.run::<()>(&self.0.router, &key, &args, Delivery::Repeatable);
+        if let Err(error) = listed.await {
             tracing::debug!(%error, "a breaker is not listed until it is next used");
         }
     }
@@ -113,7 +151,9 @@ impl Store for RedisStore {
                 millis(batch.keep_for).to_string(),
             ]
         });
-        Ok(self.run(&script::SYNC, breaker, &args).await?.reading)
+        let has_counts = batch.is_some_and(|it| !(it.counts.is_empty() && it.tail.is_empty()));
+        let delivery = if has_counts { Delivery::AtMostOnce } else { Delivery::Repeatable };
+        Ok(self.run(&script::SYNC, breaker, &args, delivery).await?.reading)
     }
 
     async fn swap(&self, breaker: &str, swap: &Swap) -> Result<Swapped, StoreError> {
@@ -125,28 +165,33 @@ impl Store for RedisStore {
             if swap.announce { self.0.keys.channel() } else { String::new() },
             breaker.into(),
         ];
-        self.run(&script::SWAP, breaker, &args).await
+        self.run(&script::SWAP, breaker, &args, Delivery::AtMostOnce).await
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, String>, StoreError> {
-        let Some(client) = &self.0.subscriber else { return Ok(Box::pin(stream::pending())) };
-        let mut pubsub = client.get_async_pubsub().await.map_err(StoreError::new)?;
-        pubsub.subscribe(self.0.keys.channel()).await.map_err(StoreError::new)?;
-        let names = pubsub.into_on_message().filter_map(async |hint| hint.get_payload().ok());
-        Ok(Box::pin(names))
+        let hints = hints::subscribe(&self.0.router, &self.0.keys.channel()).await?;
+        Ok(hints.unwrap_or_else(|| Box::pin(stream::pending())))
     }
 
     async fn list(&self) -> Result<Vec<String>, StoreError> {
-        let mut command = redis::cmd("ZRANGE");
-        command.arg(self.0.keys.index()).arg(0).arg(-1);
-        let request = |mut connection| async move { command.query_async(&mut connection).await };
-        self.0.node.send(request).await.map_err(StoreError::new)
+        let (key, mut command) = (self.0.keys.index(), redis::cmd("ZRANGE"));
+        command.arg(&key).arg(0).arg(-1);
+        let names = self.0.router.send(&key, Request::repeatable(&command)).await?;
+        Ok(redis::from_redis_value(names).map_err(Fault::from)?)
+    }
+
+    async fn check(&self) -> Result<(), StoreError> {
+        Ok(check::check(&self.0.router, &self.0.keys).await?)
+    }
+
+    fn shard(&self, breaker: &str) -> u64 {
+        let Inner { keys, router } = &*self.0;
+        if router.is_cluster() { router.shard_of(&keys.breaker(breaker)) } else { 0 }
     }
 }
 
 impl fmt::Debug for RedisStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The client's own `Debug` shows the password.
         f.debug_struct("RedisStore").field("keys", &self.0.keys).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,10 @@
 use std::sync::LazyLock;
 
-use redis::aio::MultiplexedConnection;
-use redis::{ErrorKind, FromRedisValue, RedisResult, ServerErrorKind};
+use redis::FromRedisValue;
+
+use super::fault::{Fault, Kind};
+use super::node::{Delivery, Request};
+use super::router::Router;
 
 pub(super) static SYNC: LazyLock<Script> = LazyLock::new(|| {
     Script::new(concat!(
@@ -20,6 +23,9 @@ pub(super) static SWAP: LazyLock<Script> = LazyLock::new(|| {
 pub(super) static INDEX: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("../../../lua/index.lua")));
 
+pub(super) static CHECK: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("../../../lua/check.lua")));
+
 /// A Lua script that takes one key.
 pub(super) struct Script {
     source: &'static str,
@@ -35,20 +41,20 @@ impl Script {
     /// `SCRIPT LOAD`, which is one more round trip and one more permission.
     pub async fn run<T: FromRedisValue>(
         &self,
-        connection: &mut MultiplexedConnection,
+        router: &Router,
         key: &str,
         args: &[String],
-    ) -> RedisResult<T> {
-        let command = |name, script: &str| {
+        delivery: Delivery,
+    ) -> Result<T, Fault> {
+        let send = async |name: &str, script: &str| {
             let mut command = redis::cmd(name);
             command.arg(script).arg(1).arg(key).arg(args);
-            command
+            router.send(key, Request::new(&command, delivery)).await
         };
-        match command("EVALSHA", &self.hash).query_async(connection).await {
-            Err(error) if error.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
-                command("EVAL", self.source).query_async(connection).await
-            }
+        let reply = match send("EVALSHA", &self.hash).await {
+            Err(fault) if fault.kind == Kind::NoScript => send("EVAL", self.source).await,
             reply => reply,
-        }
+        };
+        Ok(T::from_redis_value(reply?)?)
     }
 }

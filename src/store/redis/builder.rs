@@ -1,0 +1,157 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::{FutureExt, TryFutureExt};
+use redis::{ClientTlsConfig, TlsCertificates};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::credentials::{Fetch, Login};
+use super::directory::{Directory, Sentinel};
+use super::endpoint::{Access, Endpoint};
+use super::fault::Fault;
+use super::location::{Location, Servers, TlsFiles};
+use super::router::Router;
+use super::{Credentials, RedisStore};
+use crate::store::StoreError;
+
+/// Adds to a URL what a URL cannot say. See [`RedisStore::builder`].
+#[must_use]
+pub struct RedisStoreBuilder {
+    url: String,
+    namespace: String,
+    fetch: Option<Fetch>,
+    certificates: TlsCertificates,
+}
+
+impl RedisStoreBuilder {
+    pub(super) fn new(url: &str, namespace: &str) -> Self {
+        let certificates = TlsCertificates { client_tls: None, root_cert: None };
+        Self { url: url.into(), namespace: namespace.into(), fetch: None, certificates }
+    }
+
+    /// Calls `fetch` for each new connection, in place of the URL's user and password. Sentinels
+    /// keep their own.
+    ///
+    /// It runs on the fleet's thread, in a Tokio runtime, and must not block. Its error is logged,
+    /// and so must hold no secret.
+    ///
+    /// ```
+    /// use fleetbreak::RedisStore;
+    /// use fleetbreak::store::redis::Credentials;
+    ///
+    /// let store = RedisStore::builder("rediss://redis.internal", "checkout")
+    ///     .credentials(|| async {
+    ///         let token = tokio::fs::read_to_string("/run/secrets/redis").await?;
+    ///         Ok::<_, std::io::Error>(Credentials::new("checkout", token.trim()))
+    ///     })
+    ///     .build()?;
+    /// # Ok::<_, fleetbreak::StoreError>(())
+    /// ```
+    pub fn credentials<F, E>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Credentials, E>> + Send + 'static,
+        E: fmt::Display + 'static,
+    {
+        let explain = |error: E| Fault::unavailable(format_args!("no credentials: {error}"));
+        Self { fetch: Some(Box::new(move || fetch().map_err(explain).boxed())), ..self }
+    }
+
+    /// Trusts only the certificates in `pem`, in place of the system's or the URL's `ca`.
+    pub fn ca_certificate(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.certificates.root_cert = Some(pem.into());
+        self
+    }
+
+    /// Shows the server this certificate chain, in place of the URL's `cert` and `key`. Both are PEM.
+    pub fn client_certificate(
+        mut self,
+        chain: impl Into<Vec<u8>>,
+        key: impl Into<Vec<u8>>,
+    ) -> Self {
+        let (client_cert, client_key) = (chain.into(), key.into());
+        self.certificates.client_tls = Some(ClientTlsConfig { client_cert, client_key });
+        self
+    }
+
+    /// Makes the store. It connects when first used.
+    ///
+    /// # Errors
+    ///
+    /// If the URL or the namespace is malformed, if a certificate cannot be read, or if there is a
+    /// certificate and the URL does not ask for TLS.
+    pub fn build(self) -> Result<RedisStore, StoreError> {
+        let Location { servers, credentials, database, tls } = Location::parse(&self.url)
+            .map_err(|why| StoreError::new(format_args!("the Redis URL is malformed: {why}")))?;
+        let tls = certificates(self.certificates, tls)?;
+        let access = Arc::new(Access {
+            tls: tls.clone(),
+            login: self.fetch.map_or(Login::Fixed(credentials), Login::Rotating),
+            database,
+            must_be_primary: matches!(servers, Servers::Sentinel { .. }),
+        });
+        let router = match servers {
+            Servers::Single(address) => Router::single(Endpoint::Direct(address, access)),
+            Servers::Cluster { seeds } => {
+                Router::discovered(Directory { seeds, access, sentinel: None })
+            }
+            Servers::Sentinel { seeds, service, credentials } => {
+                let login = Login::Fixed(credentials);
+                let own = Access { tls, login, database: 0, must_be_primary: false };
+                let sentinel = Some(Sentinel { service, access: own.into() });
+                Router::discovered(Directory { seeds, access, sentinel })
+            }
+        };
+        RedisStore::new(router, &self.namespace)
+    }
+}
+
+/// Fills in from `files` what was not `given`, and finds a bad one now rather than on connecting.
+fn certificates(
+    mut given: TlsCertificates,
+    files: Option<TlsFiles>,
+) -> Result<Option<TlsCertificates>, StoreError> {
+    let Some(TlsFiles { ca, cert, key }) = files else {
+        return match (given.root_cert, given.client_tls) {
+            (None, None) => Ok(None),
+            _ => Err(StoreError::new("a certificate needs a URL that starts with rediss")),
+        };
+    };
+    if given.root_cert.is_none() {
+        given.root_cert = read("ca", ca)?;
+    }
+    if given.client_tls.is_none() {
+        given.client_tls = match (read("cert", cert)?, read("key", key)?) {
+            (Some(client_cert), Some(client_key)) => {
+                Some(ClientTlsConfig { client_cert, client_key })
+            }
+            (None, None) => None,
+            _ => return Err(StoreError::new("the Redis URL needs both `cert` and `key`")),
+        };
+    }
+    let is_certificate = |pem: &[u8]| CertificateDer::from_pem_slice(pem).is_ok();
+    if given.root_cert.as_ref().is_some_and(|pem| !is_certificate(pem)) {
+        return Err(StoreError::new("the CA is not a PEM certificate"));
+    }
+    if let Some(ClientTlsConfig { client_cert, client_key }) = &given.client_tls
+        && !(is_certificate(client_cert) && PrivateKeyDer::from_pem_slice(client_key).is_ok())
+    {
+        return Err(StoreError::new("the client's certificate or its key is not PEM"));
+    }
+    Ok(Some(given))
+}
+
+fn read(parameter: &str, path: Option<PathBuf>) -> Result<Option<Vec<u8>>, StoreError> {
+    path.map(std::fs::read).transpose().map_err(|error| {
+        StoreError::new(format_args!("cannot read the Redis URL's `{parameter}` file: {error}"))
+    })
+}
+
+impl fmt::Debug for RedisStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStoreBuilder")
+            .field("namespace", &self.namespace)
+            .finish_non_exhaustive()
+    }
+}

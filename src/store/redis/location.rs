@@ -1,0 +1,172 @@
+//! Reads a store's URL.
+//!
+//! No error quotes the URL: in a malformed one there is no telling which part is the password.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use percent_encoding::percent_decode_str;
+use url::Host;
+
+use super::Credentials;
+use super::endpoint::Address;
+
+const SERVER_PORT: u16 = 6379;
+const SENTINEL_PORT: u16 = 26379;
+
+const BAD_SCHEME: &str = "it must start with redis://, rediss://, redis+sentinel://, \
+    rediss+sentinel://, redis+cluster://, rediss+cluster:// or unix://";
+const BAD_PARAMETER: &str = "it has a parameter that is unknown or out of place: a TLS URL takes \
+    `ca`, `cert` and `key`, a Sentinel URL `sentinel_user` and `sentinel_password`, and a socket \
+    `db`, `user` and `pass`";
+const UNESCAPED: &str = "write `/`, `?`, `#` and `%` in a password as %2F, %3F, %23 and %25";
+
+/// Why a URL will not do.
+type Parsed<T> = Result<T, &'static str>;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Location {
+    pub servers: Servers,
+    pub credentials: Option<Credentials>,
+    pub database: u32,
+    pub tls: Option<TlsFiles>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Servers {
+    Single(Address),
+    Sentinel { seeds: Vec<Address>, service: String, credentials: Option<Credentials> },
+    Cluster { seeds: Vec<Address> },
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct TlsFiles {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+impl Location {
+    pub fn parse(url: &str) -> Parsed<Self> {
+        let (scheme, rest) = url.trim().split_once("://").ok_or(BAD_SCHEME)?;
+        if rest.contains('#') {
+            return Err(UNESCAPED);
+        }
+        let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
+        if query.split('=').next().is_some_and(|name| name.contains('@')) {
+            return Err(UNESCAPED);
+        }
+        let mut query = Query::parse(query)?;
+        let scheme = scheme.to_ascii_lowercase();
+        let location = match scheme.split_once('+').unwrap_or((&scheme, "")) {
+            ("unix", "") | ("redis" | "valkey", "unix") => Self::socket(place, &mut query)?,
+            ("redis" | "valkey", kind) => Self::network(kind, place, &mut query)?,
+            ("rediss" | "valkeys", kind) => {
+                let [ca, cert, key] =
+                    ["ca", "cert", "key"].map(|it| query.take(it).map(Into::into));
+                let tls = Some(TlsFiles { ca, cert, key });
+                Self { tls, ..Self::network(kind, place, &mut query)? }
+            }
+            _ => return Err(BAD_SCHEME),
+        };
+        if query.0.is_empty() { Ok(location) } else { Err(BAD_PARAMETER) }
+    }
+
+    fn socket(path: &str, query: &mut Query) -> Parsed<Self> {
+        if !path.starts_with('/') {
+            return Err("a socket is named by its whole path, as in unix:///run/redis.sock");
+        }
+        Ok(Self {
+            servers: Servers::Single(Address::Unix(decode(path)?.into())),
+            credentials: credentials(query.take("user"), query.take("pass")),
+            database: database(&query.take("db").unwrap_or_default())?,
+            tls: None,
+        })
+    }
+
+    fn network(kind: &str, place: &str, query: &mut Query) -> Parsed<Self> {
+        let (authority, path) = place.split_once('/').unwrap_or((place, ""));
+        if path.contains('@') {
+            return Err(UNESCAPED);
+        }
+        let (login, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (servers, database) = match kind {
+            "" if hosts.contains(',') => {
+                return Err("several hosts need redis+sentinel:// or redis+cluster://");
+            }
+            "" => (Servers::Single(address(hosts, SERVER_PORT)?), database(path)?),
+            "cluster" if database(path)? != 0 => return Err("a cluster has only database 0"),
+            "cluster" => (Servers::Cluster { seeds: addresses(hosts, SERVER_PORT)? }, 0),
+            "sentinel" => {
+                let (service, number) = path.split_once('/').unwrap_or((path, ""));
+                if service.is_empty() {
+                    return Err("it must name the service, as in redis+sentinel://host/mymaster");
+                }
+                let (seeds, service) = (addresses(hosts, SENTINEL_PORT)?, decode(service)?);
+                let credentials =
+                    credentials(query.take("sentinel_user"), query.take("sentinel_password"));
+                (Servers::Sentinel { seeds, service, credentials }, database(number)?)
+            }
+            _ => return Err(BAD_SCHEME),
+        };
+        let credentials = credentials(Some(decode(user)?), Some(decode(password)?));
+        Ok(Self { servers, credentials, database, tls: None })
+    }
+}
+
+/// The parameters that have not been used yet.
+struct Query(BTreeMap<String, String>);
+
+impl Query {
+    /// Unlike in a form, `+` stands for itself, since passwords are full of them.
+    fn parse(query: &str) -> Parsed<Self> {
+        let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+            let (name, value) = pair.split_once('=').ok_or(BAD_PARAMETER)?;
+            Ok((name.into(), decode(value)?))
+        });
+        pairs.collect::<Parsed<_>>().map(Self)
+    }
+
+    fn take(&mut self, name: &str) -> Option<String> {
+        self.0.remove(name)
+    }
+}
+
+fn credentials(user: Option<String>, password: Option<String>) -> Option<Credentials> {
+    let [user, password] = [user, password].map(|text| text.filter(|text| !text.is_empty()));
+    match user {
+        Some(user) => Some(Credentials::new(user, password.unwrap_or_default())),
+        None => password.map(Credentials::password),
+    }
+}
+
+fn addresses(hosts: &str, default_port: u16) -> Parsed<Vec<Address>> {
+    hosts.split(',').map(|host| address(host, default_port)).collect()
+}
+
+fn address(text: &str, default_port: u16) -> Parsed<Address> {
+    let (host, port) = match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => (host, port.parse().unwrap_or(0)),
+        _ => (text, default_port),
+    };
+    if port == 0 {
+        return Err("a port is a number from 1 to 65535");
+    }
+    match Host::parse(host) {
+        Ok(Host::Ipv6(ip)) => Ok(Address::Tcp(ip.to_string(), port)),
+        Ok(host) => Ok(Address::Tcp(host.to_string(), port)),
+        Err(_) => Err("a host is missing or malformed"),
+    }
+}
+
+fn database(number: &str) -> Parsed<u32> {
+    match number.trim_end_matches('/') {
+        "" => Ok(0),
+        number => number.parse().map_err(|_| "a database is a number"),
+    }
+}
+
+fn decode(text: &str) -> Parsed<String> {
+    percent_decode_str(text).decode_utf8().map(Into::into).map_err(|_| UNESCAPED)
+}

@@ -1,0 +1,123 @@
+// One breaker's card.
+
+const CHART_HEIGHT = 40;
+/** So that one failure among thousands of calls still shows. */
+const THINNEST_BAR = 1.5;
+
+class Card {
+  element = copyOf("#card");
+  /** What the filter searches. */
+  words = "";
+  #listed = "";
+
+  /** @param {Report} report */
+  constructor(report) {
+    this.report = report;
+    this.#set(".name", report.name);
+    const button = find("button", this.element);
+    button.ariaLabel = `Override ${report.name}`;
+    button.onclick = () => askForOrder(this.report);
+  }
+
+  /** @param {Report} report */
+  show(report) {
+    this.report = report;
+    const { state, cause, error, counts } = report;
+    const isFailing = state === "closed" && report.failure_rate >= 0.05;
+    const failures = `${compact(counts.failed)} of ${compact(report.calls)} calls failed`;
+    const why = error ?? cause?.why ?? (isFailing ? failures : "");
+    this.words = `${report.name} ${stateName(state)} ${why}`.toLowerCase();
+
+    this.element.dataset.state = state ?? "unreadable";
+    this.element.classList.toggle("failing", isFailing);
+    this.#set(".state", stateName(state));
+    this.#set(".why", why);
+    this.#set(".calls", compact(report.calls));
+    this.#set(".failures", report.calls > 0 ? percent(report.failure_rate) : "–");
+    this.#set(".rejections", compact(counts.rejected));
+    this.#set(".p50", latency(report.latency_ms?.p50));
+    this.#set(".p99", latency(report.latency_ms?.p99));
+    this.#set(".workers", compact(report.workers));
+    find(".mismatch", this.element).hidden = !report.policy_mismatch;
+    this.#drawChart();
+    this.#listTransitions();
+    if (!cause) this.tick(NaN);
+  }
+
+  /** @param {number} now The store's time. */
+  tick(now) {
+    const { cause } = this.report;
+    this.#set(".countdown", countdown(this.report, now));
+    const age = cause ? duration(now - Date.parse(cause.at)) : "";
+    this.#set(".since", cause ? `since ${CLOCK.format(new Date(cause.at))}, ${age} ago` : "");
+  }
+
+  /** Stacked bars. Each kind has its own place, and rejections their own texture. */
+  #drawChart() {
+    const { timeline, window_ms } = this.report;
+    const { succeeded, failed, rejected } = timeline;
+    const totals = succeeded.map((count, slice) => count + failed[slice] + rejected[slice]);
+    const scale = (CHART_HEIGHT - 2 * THINNEST_BAR) / Math.max(1, ...totals);
+    const tops = totals.map(() => CHART_HEIGHT);
+    for (const kind of /** @type {const} */ (["failed", "succeeded", "rejected"])) {
+      const bars = timeline[kind].map((count, slice) => {
+        if (count === 0) return "";
+        const height = Math.max(THINNEST_BAR, count * scale);
+        tops[slice] -= height;
+        return `M${slice * 10.1} ${tops[slice]}h9.1v${height}h-9.1z`;
+      });
+      find(`path.${kind}`, this.element).setAttribute("d", bars.join(""));
+    }
+
+    // The last slice is still filling.
+    const whole = totals.slice(0, -1);
+    const seconds = (window_ms / 1000) * (whole.length / totals.length);
+    const rate = whole.reduce((sum, count) => sum + count, 0) / seconds;
+    const traffic = rate >= 1 ? `${compact(Math.round(rate))}/s` : "<1/s";
+    const length = window_ms % 1000 ? `${window_ms}ms` : duration(window_ms);
+    this.#set(".window", `last ${length}`);
+    this.#set(".rate", totals.some(Boolean) ? traffic : "idle");
+    find(".chart", this.element).ariaLabel =
+      `Oldest first. Succeeded: ${succeeded}. Failed: ${failed}. Rejected: ${rejected}.`;
+  }
+
+  #listTransitions() {
+    const listed = JSON.stringify(this.report.transitions);
+    if (listed === this.#listed) return;
+    this.#listed = listed;
+    const rows = this.report.transitions.map(({ at, state, why }) => {
+      const row = copyOf("#transition");
+      row.title = `${new Date(at).toLocaleString()}: ${why}`;
+      setText(find("time", row), CLOCK.format(new Date(at)));
+      setText(find("b", row), stateName(state));
+      setText(find("bdi", row), why);
+      return row;
+    });
+    find(".transitions", this.element).replaceChildren(...rows.reverse());
+  }
+
+  /**
+   * @param {string} selector
+   * @param {string} text
+   */
+  #set(selector, text) {
+    setText(find(selector, this.element), text);
+  }
+}
+
+/** @type {(report: Report, now: number) => string} */
+function countdown({ state, until }, now) {
+  // Rounded up, so that it reaches zero when the time does.
+  const left = until && duration(Date.parse(until) - now + 999);
+  switch (state) {
+    case "open":
+      return `Next probe in ${left}`;
+    case "half_open":
+      return "Probe due";
+    case "forced_open":
+    case "forced_closed":
+      return left ? `Ends in ${left}` : "Until released";
+    default:
+      return "";
+  }
+}

@@ -1,0 +1,77 @@
+// The scripts in this folder are served as one module, in the order given in routes.rs.
+// This one turns figures into words, and words into text nodes. Nothing ever becomes markup.
+
+/**
+ * @typedef {"closed" | "open" | "half_open" | "forced_open" | "forced_closed"} State
+ * @typedef {{at: string, state: State, why: string}} Transition
+ * @typedef {{succeeded: number[], failed: number[], rejected: number[]}} Timeline
+ *
+ * @typedef {object} Report The part of `observe::Report` that the page uses.
+ * @property {string} name
+ * @property {State | null} state
+ * @property {number} trouble
+ * @property {Transition | null} cause
+ * @property {string | null} until
+ * @property {number} window_ms
+ * @property {number} calls
+ * @property {number} failure_rate
+ * @property {{failed: number, rejected: number}} counts
+ * @property {Timeline} timeline
+ * @property {{p50: number, p99: number} | null} latency_ms
+ * @property {number} workers
+ * @property {Transition[]} transitions
+ * @property {boolean} policy_mismatch
+ * @property {string | null} error
+ */
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+
+/** @type {(count: number) => string} */
+const compact = (count) => COMPACT.format(count).replace("K", "k");
+
+/** @type {(state: State | null) => string} */
+const stateName = (state) =>
+  state === "half_open" ? "half-open" : (state?.replace("_", " ") ?? "unreadable");
+
+/** @type {(rate: number) => string} */
+const percent = (rate) => (rate > 0 && rate < 0.01 ? "<1%" : `${Math.floor(rate * 100 + 1e-9)}%`);
+
+/** @type {(ms: number | undefined) => string} */
+function latency(ms) {
+  if (ms === undefined) return "–";
+  return ms < 999.5 ? `${ms.toFixed(ms < 9.95 ? 1 : 0)}ms` : `${(ms / 1000).toFixed(1)}s`;
+}
+
+/**
+ * The two largest units, such as "4m 10s".
+ * @type {(ms: number) => string}
+ */
+function duration(ms) {
+  const s = Math.max(0, Math.floor(ms / 1000));
+  const amounts = [s / 86400, (s / 3600) % 24, (s / 60) % 60, s % 60].map(Math.floor);
+  const largest = amounts.findIndex((amount) => amount > 0);
+  const parts = amounts.map((amount, unit) => (amount > 0 ? amount + "dhms"[unit] : ""));
+  return largest < 0 ? "0s" : parts.slice(largest, largest + 2).join(" ").trim();
+}
+
+/**
+ * An element that the page's markup is known to have.
+ * @type {(selector: string, root?: ParentNode) => HTMLElement}
+ */
+const find = (selector, root = document) =>
+  /** @type {HTMLElement} */ (root.querySelector(selector));
+
+/** @type {(template: string) => HTMLElement} */
+function copyOf(template) {
+  const { content } = /** @type {HTMLTemplateElement} */ (find(template));
+  return document.importNode(find("*", content), true);
+}
+
+/**
+ * Leaves equal text alone, which spares a layout and keeps the reader's selection.
+ * @type {(element: Element, text: string) => void}
+ */
+function setText(element, text) {
+  if (element.textContent !== text) element.textContent = text;
+}

@@ -1,0 +1,193 @@
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::{Duration, SystemTime};
+
+use serde::{Serialize, Serializer};
+
+use crate::fleet::Note;
+use crate::{Counts, Fleet, Latency, Policy, Reason, Snapshot, State, StoreError, Transition};
+
+/// The failure rate from which a closed breaker is listed among the troubled.
+const NOTABLE_FAILURE_RATE: f64 = 0.05;
+
+/// A breaker as operators see it. It serializes to the JSON of `fleetbreak --json` and of the
+/// dashboard, which `docs/operating.md` describes.
+#[derive(Clone, Debug)]
+pub struct Report(Snapshot);
+
+impl Report {
+    /// Reads every breaker of the fleet: troubled ones first, and then in order of name.
+    ///
+    /// # Errors
+    ///
+    /// If the store cannot list its breakers.
+    pub async fn all(fleet: &Fleet) -> Result<Vec<Self>, StoreError> {
+        let mut reports: Vec<_> = fleet.list().await?.into_iter().map(Self).collect();
+        reports.sort_by_cached_key(|report| Reverse(report.trouble()));
+        Ok(reports)
+    }
+
+    /// What it was made from.
+    pub fn snapshot(&self) -> &Snapshot {
+        &self.0
+    }
+
+    /// The circuit's state, unless the breaker could not be read.
+    pub fn state(&self) -> Option<State> {
+        self.0.error.is_none().then_some(self.0.state)
+    }
+
+    fn trouble(&self) -> Trouble {
+        match self.state() {
+            // One rank for the three, so that a breaker keeps its place from probe to probe.
+            Some(State::Open | State::HalfOpen | State::ForcedOpen) => Trouble::Rejecting,
+            None => Trouble::Unreadable,
+            Some(State::ForcedClosed) => Trouble::Unguarded,
+            _ if self.0.counts.failure_rate() >= NOTABLE_FAILURE_RATE => Trouble::Failing,
+            _ if self.0.policy_mismatch => Trouble::Mismatched,
+            _ => Trouble::None,
+        }
+    }
+}
+
+impl From<Snapshot> for Report {
+    fn from(snapshot: Snapshot) -> Self {
+        Self(snapshot)
+    }
+}
+
+impl Serialize for Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let it = &self.0;
+        let left = it.forced_for.or(it.next_probe_in).filter(|_| it.state != State::HalfOpen);
+        Json {
+            name: &it.name,
+            state: self.state(),
+            trouble: self.trouble() as u8,
+            cause: it.cause.as_ref().map(Change::of),
+            until: left.and_then(|left| it.at.checked_add(left)).map(Timestamp),
+            window_ms: it.policy.settings().window.span(),
+            calls: it.counts.calls(),
+            failure_rate: it.counts.failure_rate(),
+            counts: AllCounts::of(&it.counts),
+            timeline: Timeline::of(&it.timeline),
+            consecutive_failures: it.consecutive_failures,
+            latency_ms: it.latency.as_ref().map(Percentiles::of),
+            workers: it.workers,
+            transitions: it.transitions.iter().map(Change::of).collect(),
+            policy: (!it.policy_assumed).then_some(&it.policy),
+            policy_mismatch: it.policy_mismatch,
+            error: it.error.as_ref().map(ToString::to_string),
+        }
+        .serialize(serializer)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trouble {
+    None,
+    Mismatched,
+    Failing,
+    Unguarded,
+    Unreadable,
+    Rejecting,
+}
+
+/// Times are moments, never countdowns, so that a breaker at rest serializes the same every time.
+#[derive(Serialize)]
+struct Json<'a> {
+    name: &'a str,
+    state: Option<State>,
+    trouble: u8,
+    cause: Option<Change<'a>>,
+    until: Option<Timestamp>,
+    window_ms: u64,
+    calls: u64,
+    failure_rate: f64,
+    counts: AllCounts<'a>,
+    timeline: Timeline,
+    consecutive_failures: u64,
+    latency_ms: Option<Percentiles>,
+    workers: u64,
+    transitions: Vec<Change<'a>>,
+    policy: Option<&'a Policy>,
+    policy_mismatch: bool,
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Change<'a> {
+    at: Timestamp,
+    state: State,
+    reason: Reason,
+    note: Option<&'a str>,
+    why: String,
+}
+
+impl<'a> Change<'a> {
+    fn of(it: &'a Transition) -> Self {
+        let (at, note) = (Timestamp(it.at()), it.note.as_deref());
+        Self { at, state: it.state, reason: it.reason, note, why: it.to_string() }
+    }
+}
+
+/// The counters that have a field, and those that commands and HTTP calls add.
+#[derive(Serialize)]
+struct AllCounts<'a> {
+    #[serde(flatten)]
+    calls: &'a Counts,
+    #[serde(flatten)]
+    notes: BTreeMap<&'static str, u64>,
+}
+
+impl<'a> AllCounts<'a> {
+    fn of(calls: &'a Counts) -> Self {
+        let notes = Note::ALL.map(Note::counter).map(|name| (name, calls.get(name)));
+        Self { calls, notes: notes.into() }
+    }
+}
+
+#[derive(Serialize)]
+struct Timeline {
+    succeeded: Vec<u64>,
+    failed: Vec<u64>,
+    rejected: Vec<u64>,
+}
+
+impl Timeline {
+    fn of(slices: &[Counts]) -> Self {
+        Self {
+            succeeded: slices.iter().map(|slice| slice.succeeded).collect(),
+            failed: slices.iter().map(|slice| slice.failed).collect(),
+            rejected: slices.iter().map(|slice| slice.rejected).collect(),
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Percentiles {
+    mean: f64,
+    p50: f64,
+    p90: f64,
+    p99: f64,
+}
+
+impl Percentiles {
+    fn of(latency: &Latency) -> Self {
+        let millis = |time: Duration| time.as_micros() as f64 / 1000.0;
+        let [p50, p90, p99] = [50.0, 90.0, 99.0].map(|it| millis(latency.percentile(it)));
+        Self { mean: millis(latency.mean()), p50, p90, p99 }
+    }
+}
+
+/// RFC 3339, or `null` for a time that has no such form.
+pub(super) struct Timestamp(pub SystemTime);
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut text = String::new();
+        let written = write!(text, "{}", humantime::format_rfc3339_millis(self.0));
+        written.ok().map(|()| text).serialize(serializer)
+    }
+}

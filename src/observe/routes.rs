@@ -1,0 +1,150 @@
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{FromRequest, RawQuery, Request, State};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderName, StatusCode};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response, Result};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use futures_util::future::{BoxFuture, Shared};
+use futures_util::stream::{Stream, StreamExt};
+use serde::Deserialize;
+
+use super::feed::Feed;
+use super::guard::Guard;
+use super::updates::Viewer;
+use super::{Order, Report, hystrix};
+use crate::{Error, Fleet, Force};
+
+const PAGE: &str = include_str!("page/index.html");
+const STYLE: &str = include_str!("page/style.css");
+const SCRIPT: &str = concat!(
+    include_str!("page/text.js"),
+    include_str!("page/card.js"),
+    include_str!("page/orders.js"),
+    include_str!("page/board.js"),
+);
+
+/// Nothing is loaded from elsewhere, no text can become markup, and no other page can frame this.
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+pub(super) struct Service {
+    pub fleet: Fleet,
+    pub feed: Feed,
+    pub title: Option<String>,
+    pub guard: Guard,
+    pub shutdown: Shared<BoxFuture<'static, ()>>,
+}
+
+pub(super) fn router(service: Service) -> Router {
+    let service = Arc::new(service);
+    Router::new()
+        .route("/", get(page))
+        .route("/updates", get(updates))
+        .route("/hystrix.stream", get(hystrix_stream))
+        .route("/orders", post(order))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&service), protect))
+        .with_state(service)
+}
+
+async fn protect(service: State<Arc<Service>>, request: Request, next: Next) -> Result<Response> {
+    service.guard.check_host(&request)?;
+    let headers = [
+        (CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    Ok((headers, next.run(request).await).into_response())
+}
+
+/// The page's parts are told apart by a query, since a link to one resolves the same under any
+/// path, with or without a trailing slash.
+async fn page(RawQuery(part): RawQuery) -> impl IntoResponse {
+    let (media_type, text) = match part.as_deref() {
+        Some("style") => ("text/css; charset=utf-8", STYLE),
+        Some("script") => ("text/javascript; charset=utf-8", SCRIPT),
+        _ => ("text/html; charset=utf-8", PAGE),
+    };
+    ([(CONTENT_TYPE, media_type)], text)
+}
+
+async fn updates(service: State<Arc<Service>>) -> Response {
+    let mut viewer = Viewer::new(service.title.as_deref(), service.guard.takes_orders());
+    event_stream(&service, service.feed.frames().map(move |frame| viewer.update(frame)))
+}
+
+async fn hystrix_stream(service: State<Arc<Service>>) -> Response {
+    event_stream(&service, service.feed.frames().map(|frame| hystrix::events(&frame)))
+}
+
+fn event_stream(service: &Service, events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
+    let events = events.take_until(service.shutdown.clone()).map(Ok::<_, Infallible>);
+    let nginx_buffering = HeaderName::from_static("x-accel-buffering");
+    let headers = [(CONTENT_TYPE, "text/event-stream"), (nginx_buffering, "no")];
+    (headers, Body::from_stream(events)).into_response()
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Form {
+    breaker: String,
+    order: Verb,
+    #[serde(default, rename = "for")]
+    lasting: Option<String>,
+    #[serde(default)]
+    reason: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Verb {
+    Open,
+    Close,
+    Release,
+    Reset,
+}
+
+impl Form {
+    fn order(&self) -> Result<Order, Error> {
+        let force = match self.order {
+            Verb::Open => Force::open().reason(&self.reason),
+            Verb::Close => Force::closed().reason(&self.reason),
+            Verb::Release => return Ok(Order::Release),
+            Verb::Reset => return Ok(Order::Reset),
+        };
+        let lasting = self.lasting.as_deref().map(parse_duration).transpose()?;
+        Ok(Order::Force(lasting.into_iter().fold(force, Force::lasting)))
+    }
+}
+
+fn parse_duration(text: &str) -> Result<Duration, Error> {
+    humantime::parse_duration(text)
+        .map_err(|error| Error::Invalid(format!("{text:?} is not a duration such as 10m: {error}")))
+}
+
+async fn order(service: State<Arc<Service>>, request: Request) -> Result<Json<Report>> {
+    service.guard.check_order(&request)?;
+    let Json(form) = Json::<Form>::from_request(request, &()).await?;
+    let order = form.order().map_err(refusal)?;
+    let after = order.give(&service.fleet, &form.breaker).await.map_err(refusal)?;
+    let after = after.ok_or((StatusCode::NOT_FOUND, "the store holds no breaker of that name"))?;
+    Ok(Json(after.into()))
+}
+
+fn refusal(error: Error) -> (StatusCode, String) {
+    match error {
+        Error::Store(error) => {
+            let why = format!("the store failed, so the order may not have taken effect: {error}");
+            (StatusCode::SERVICE_UNAVAILABLE, why)
+        }
+        _ => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
+    }
+}

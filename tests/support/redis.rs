@@ -40,15 +40,18 @@ impl Redis {
                 started => started.ok(),
             },
         };
-        let redis = match container {
-            Some((container, url)) => Self { url, _host: Host::Container(container) },
-            None => {
-                let server = Server::start(&[]);
-                Self { url: server.url(), _host: Host::Process(server) }
-            }
-        };
-        eventually("Redis answers", || try_query::<()>(&redis.url, &["PING"]).is_ok());
-        redis
+        container.map_or_else(Self::local, |(it, url)| Self::ready(url, Host::Container(it)))
+    }
+
+    /// Always a local process, for measuring with no container's port forwarding in the way.
+    pub fn local() -> Self {
+        let server = Server::start(&[]);
+        Self::ready(server.url(), Host::Process(server))
+    }
+
+    fn ready(url: String, host: Host) -> Self {
+        eventually("Redis answers", || try_query::<()>(&url, &["PING"]).is_ok());
+        Self { url, _host: host }
     }
 
     pub fn store(&self) -> RedisStore {

@@ -1,0 +1,117 @@
+//! What one guarded call costs, with Redis attached, beside the in-process breakers.
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use failsafe::CircuitBreaker as _;
+use fleetbreak::{Breaker, Fleet, Outcome, Policy, Trip};
+use layered::{Execute, Service as _, Stack as _};
+use recloser::Recloser;
+use seatbelt::{RecoveryInfo, ResilienceContext};
+
+use crate::support::redis::assert_no_store_errors;
+use crate::timing::{Contender, drive, race};
+
+pub type Answer = Result<u64, ()>;
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[inline]
+pub fn healthy(nth: u64) -> Answer {
+    black_box(Ok(nth))
+}
+
+#[inline]
+fn flaky(nth: u64) -> Answer {
+    black_box(if nth % 10 == 9 { Err(()) } else { Ok(nth) })
+}
+
+#[inline]
+fn dead(_: u64) -> Answer {
+    black_box(Err(()))
+}
+
+pub fn run(fleet: &Fleet) {
+    let policy = Policy::builder().open_for(HOUR).build().unwrap();
+    let breaker = |name| fleet.breaker(name, policy.clone()).unwrap();
+    let (up, unsteady, down) = (breaker("healthy"), breaker("flaky"), breaker("dead"));
+    let timed = Policy::builder().trip(Trip::slow_call_rate(0.5, HOUR, 20)).build().unwrap();
+    let timed = fleet.breaker("timed", timed).unwrap();
+
+    for (title, threads) in
+        [("Healthy call, 1 thread", 1), ("Healthy call, 2 threads on one breaker", 2)]
+    {
+        let mut ours = ours(&up, healthy);
+        ours.push(Contender::new("`call`, under a slow-call rule", |nth| {
+            drive(timed.call(async || healthy(nth))).is_ok()
+        }));
+        ours.push(Contender::new("`Fleet::get`, then `call`", |nth| {
+            drive(fleet.get(black_box("healthy")).unwrap().call(async || healthy(nth))).is_ok()
+        }));
+        race(title, threads, ours, peers(healthy));
+    }
+    race("One call in ten fails, 1 thread", 1, ours(&unsteady, flaky), peers(flaky));
+    race("Rejected call, 1 thread", 1, ours(&down, dead), peers(dead));
+    assert!(unsteady.acquire_blocking().is_ok() && down.acquire_blocking().is_err());
+    assert_no_store_errors(fleet);
+}
+
+fn ours<'a>(
+    breaker: &'a Breaker,
+    work: impl Fn(u64) -> Answer + Copy + Sync + 'a,
+) -> Vec<Contender<'a>> {
+    let by_hand = async move |nth| {
+        let permit = breaker.acquire().await.ok()?;
+        permit.report(Outcome::of(&work(nth))).await;
+        Some(())
+    };
+    vec![
+        Contender::new("`call_blocking`", move |nth| breaker.call_blocking(|| work(nth)).is_ok()),
+        Contender::new("`call`", move |nth| drive(breaker.call(async || work(nth))).is_ok()),
+        Contender::new("`acquire` and report", move |nth| drive(by_hand(nth)).is_some()),
+    ]
+}
+
+fn peers(work: impl Fn(u64) -> Answer + Copy + Send + Sync + 'static) -> Vec<Contender<'static>> {
+    let recloser = || Recloser::custom().open_wait(HOUR).build();
+    let (plain, for_futures) = (recloser(), recloser::AsyncRecloser::from(recloser()));
+    let pause = failsafe::backoff::constant(HOUR);
+    let rule = failsafe::failure_policy::success_rate_over_time_window(
+        0.5,
+        20,
+        Duration::from_secs(10),
+        pause,
+    );
+    let failsafe = failsafe::Config::new().failure_policy(rule).build();
+    let seatbelt =
+        (seatbelt_layer(), Execute::new(move |nth| async move { work(nth) })).into_service();
+    // failsafe opens only once a whole window has passed.
+    if work(0).is_err() {
+        while !matches!(failsafe.call(|| work(0)), Err(failsafe::Error::Rejected)) {}
+    }
+    vec![
+        Contender::new("recloser (no time window)", move |nth| plain.call(|| work(nth)).is_ok()),
+        Contender::new("recloser, async", move |nth| {
+            drive(for_futures.call(async { work(nth) })).is_ok()
+        }),
+        Contender::new("failsafe", move |nth| failsafe.call(|| work(nth)).is_ok()),
+        Contender::new("seatbelt", move |nth| drive(seatbelt.execute(nth)).is_ok()),
+    ]
+}
+
+pub fn seatbelt_layer() -> seatbelt::breaker::BreakerLayer<
+    u64,
+    Answer,
+    seatbelt::typestates::Set,
+    seatbelt::typestates::Set,
+> {
+    let context = ResilienceContext::new(tick::Clock::new_tokio());
+    seatbelt::breaker::Breaker::layer("peer", &context)
+        .recovery_with(|answer: &Answer, _| match answer {
+            Ok(_) => RecoveryInfo::never(),
+            Err(()) => RecoveryInfo::retry(),
+        })
+        .rejected_input_error(|_, _| ())
+        .failure_threshold(0.5)
+        .break_duration(HOUR)
+}

@@ -1,0 +1,14 @@
+//! What follows from a fallback's answer, for commands and HTTP calls alike.
+
+use super::BoxError;
+use crate::Breaker;
+use crate::fleet::Note;
+
+/// Counts the answer for operators. The caller keeps an error beside the one that led to it.
+pub(crate) fn settle<T>(
+    breaker: &Breaker,
+    answer: Result<T, impl Into<BoxError>>,
+) -> Result<T, BoxError> {
+    breaker.note(if answer.is_ok() { Note::FallbackSucceeded } else { Note::FallbackFailed });
+    answer.map_err(Into::into)
+}

@@ -1,0 +1,45 @@
+//! Time limits on the fleet's clock, for commands and HTTP calls alike.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+
+use crate::Clock;
+
+/// The output of `work`, unless `clock` reaches `cutoff` first. If both are due, the work wins.
+pub(crate) fn within<F: Future>(
+    clock: &dyn Clock,
+    cutoff: Duration,
+    mut work: Pin<&mut F>,
+) -> impl Future<Output = Option<F::Output>> {
+    let mut alarm = Alarm::at(cutoff);
+    poll_fn(move |cx| match work.as_mut().poll(cx) {
+        Poll::Ready(output) => Poll::Ready(Some(output)),
+        Poll::Pending => alarm.poll(clock, cx).map(|()| None),
+    })
+}
+
+/// A timer that costs nothing until something has to wait for it.
+pub(crate) struct Alarm {
+    cutoff: Duration,
+    /// Never locked: the mutex only lets a response that holds an alarm be `Sync`.
+    timer: Mutex<Option<BoxFuture<'static, ()>>>,
+}
+
+impl Alarm {
+    pub fn at(cutoff: Duration) -> Self {
+        Self { cutoff, timer: Mutex::new(None) }
+    }
+
+    pub fn poll(&mut self, clock: &dyn Clock, cx: &mut Context<'_>) -> Poll<()> {
+        // Work that spends the task's whole Tokio budget on each poll would starve the timer.
+        if clock.now() >= self.cutoff {
+            return Poll::Ready(());
+        }
+        self.timer.get_mut().get_or_insert_with(|| clock.sleep_until(self.cutoff)).as_mut().poll(cx)
+    }
+}

@@ -1,0 +1,114 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Client, Shared, progress};
+use crate::command::retry::Limits;
+use crate::command::settings::check_duration;
+use crate::command::{Retry, SettingsError, sources};
+use crate::http::Guard;
+
+const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+
+/// Builds a [`Client`]. See [`Client::builder`].
+#[must_use]
+pub struct ClientBuilder {
+    guard: Guard,
+    limits: Limits,
+    connect_timeout: Duration,
+    max_redirects: usize,
+    reqwest: reqwest::ClientBuilder,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(guard: Guard) -> Self {
+        Self {
+            guard,
+            limits: Limits::with_timeout(Duration::from_secs(30)),
+            connect_timeout: Duration::from_secs(2),
+            max_redirects: 3,
+            // A `Referer` would hand the query string to whoever a redirect names.
+            reqwest: reqwest::Client::builder().user_agent(USER_AGENT).referer(false),
+        }
+    }
+
+    /// How long each attempt may keep its caller waiting, from connecting to the end of the body.
+    /// Time that the caller spends between reads is not counted. Default: 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.limits.timeout = timeout;
+        self
+    }
+
+    /// The same for all attempts together and the waits between them. Default: 60 s, or the timeout
+    /// if that is longer.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.limits.deadline = Some(deadline);
+        self
+    }
+
+    /// Default: 3 attempts.
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.limits.retry = retry;
+        self
+    }
+
+    /// How long DNS, TCP and TLS may take together. Default: 2 s.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// One redirect more than this is an error. With 0, a redirect is returned like any other
+    /// response. Default: 3.
+    pub fn max_redirects(self, max_redirects: usize) -> Self {
+        Self { max_redirects, ..self }
+    }
+
+    /// Sets anything else on the reqwest client: a proxy, certificates, default headers. Its connect
+    /// timeout and its redirect policy are replaced by those of this builder.
+    pub fn configure(
+        self,
+        change: impl FnOnce(reqwest::ClientBuilder) -> reqwest::ClientBuilder,
+    ) -> Self {
+        Self { reqwest: change(self.reqwest), ..self }
+    }
+
+    /// Builds the client, with a reqwest client of its own.
+    ///
+    /// # Errors
+    ///
+    /// Names a setting that is out of range, or gives reqwest's reason. Timeouts go from 1 ms to
+    /// 365 days.
+    pub fn build(self) -> Result<Client, SettingsError> {
+        self.limits.check()?;
+        check_duration("connect_timeout", self.connect_timeout)?;
+        let reqwest = self.reqwest.connect_timeout(self.connect_timeout);
+        let reqwest = progress::watch(reqwest, self.max_redirects).build().map_err(|error| {
+            let reasons: Vec<_> = sources::chain(&error).map(ToString::to_string).collect();
+            SettingsError::new(format!("cannot build a reqwest client: {}", reasons.join(": ")))
+        })?;
+        let shared = Shared { reqwest, is_ours: true, guard: self.guard, limits: self.limits };
+        Ok(Client(Arc::new(shared)))
+    }
+
+    /// Builds the client around yours, which keeps its own connect timeout and redirect policy:
+    /// `connect_timeout`, `max_redirects` and `configure` do not apply.
+    ///
+    /// Its redirects cannot be seen from outside, so a failure to connect does not prove that nothing
+    /// was sent, and a POST with no `Idempotency-Key` is never retried.
+    ///
+    /// # Errors
+    ///
+    /// Names a setting that is out of range.
+    pub fn wrap(self, reqwest: reqwest::Client) -> Result<Client, SettingsError> {
+        self.limits.check()?;
+        let shared = Shared { reqwest, is_ours: false, guard: self.guard, limits: self.limits };
+        Ok(Client(Arc::new(shared)))
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut builder = f.debug_struct("ClientBuilder");
+        builder.field("guard", &self.guard).field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,257 @@
+use std::error::Error as StdError;
+use std::time::Duration;
+use std::{fmt, io};
+
+use reqwest::StatusCode;
+
+use crate::command::{BoxError, sources};
+use crate::{Breaker, Outcome, Rejected};
+
+/// The part of a call that failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Looking up the host.
+    Dns,
+    /// Opening the connection. A lookup or a handshake that stalls also times out here.
+    Connect,
+    /// The TLS handshake.
+    Tls,
+    /// Sending the request and waiting for the response's headers.
+    Response,
+    /// Reading the response's body.
+    Body,
+}
+
+impl Phase {
+    pub(super) fn is_before_sending(self) -> bool {
+        matches!(self, Self::Dns | Self::Connect | Self::Tls)
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dns => "looking up the host",
+            Self::Connect => "connecting",
+            Self::Tls => "setting up TLS",
+            Self::Response => "waiting for the response",
+            Self::Body => "reading the body",
+        })
+    }
+}
+
+/// What went wrong with an HTTP call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The breaker turned the call away, and nothing was sent.
+    Rejected(Rejected),
+    /// The caller's mistake, such as a bad URL or a request body that failed. It is not counted.
+    InvalidRequest,
+    /// The breaker's name is not valid, or the fleet holds too many breakers. Nothing was sent.
+    NoBreaker,
+    /// The network or the upstream failed.
+    Transport(Phase),
+    /// Time ran out.
+    TimedOut(Phase),
+    /// There were too many redirects.
+    Redirect,
+    /// A helper that checks the status got this one.
+    Status(StatusCode),
+    /// The body is not JSON, or not of the shape asked for.
+    Decode,
+    /// The body is larger than [`Guard::max_body`](crate::http::Guard::max_body).
+    TooLarge,
+}
+
+impl ErrorKind {
+    /// Of an error from sending a request.
+    pub(in crate::http) fn of(error: &reqwest::Error) -> Self {
+        // reqwest nests the error of a request's own streamed body.
+        let nested = error.source().and_then(sources::find::<reqwest::Error>);
+        if error.is_builder() || nested.is_some_and(reqwest::Error::is_body) {
+            return Self::InvalidRequest;
+        }
+        if error.is_redirect() {
+            return Self::Redirect;
+        }
+        let phase = if error.is_dns() {
+            Phase::Dns
+        } else if !error.is_connect() {
+            Phase::Response
+        } else if sources::chain(error).any(is_from_handshake) {
+            Phase::Tls
+        } else {
+            Phase::Connect
+        };
+        Self::during(phase, error)
+    }
+
+    pub(super) fn during(phase: Phase, error: &reqwest::Error) -> Self {
+        if error.is_timeout() { Self::TimedOut(phase) } else { Self::Transport(phase) }
+    }
+
+    pub(in crate::http) fn outcome(self) -> Outcome {
+        if self == Self::InvalidRequest { Outcome::Ignored } else { Outcome::Failure }
+    }
+
+    /// Where the call failed in transit, if it did. Only then may another attempt do better.
+    pub(in crate::http) fn phase(self) -> Option<Phase> {
+        match self {
+            Self::Transport(phase) | Self::TimedOut(phase) => Some(phase),
+            _ => None,
+        }
+    }
+}
+
+/// A peer that hangs up in the handshake gives no rustls error, only one I/O error around another.
+fn is_from_handshake(error: &(dyn StdError + 'static)) -> bool {
+    let wrapped = error.downcast_ref::<io::Error>().and_then(io::Error::get_ref);
+    error.is::<rustls::Error>() || wrapped.is_some_and(|wrapped| wrapped.is::<io::Error>())
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Rejected(_) => f.write_str("the circuit breaker rejected the call"),
+            Self::InvalidRequest => f.write_str("the request is not valid"),
+            Self::NoBreaker => f.write_str("the request has no breaker"),
+            Self::Transport(phase) => write!(f, "failed while {phase}"),
+            Self::TimedOut(phase) => write!(f, "timed out while {phase}"),
+            Self::Redirect => f.write_str("cannot follow the redirects"),
+            Self::Status(status) => write!(f, "the response has status {status}"),
+            Self::Decode => f.write_str("the body is not the JSON that was expected"),
+            Self::TooLarge => f.write_str("the body is over the size limit"),
+        }
+    }
+}
+
+/// An HTTP call that failed. After retries, it is about the last attempt that was made.
+///
+/// It prints the breaker's name and never the URL, so it is safe to log.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    breaker: Option<String>,
+    source: Option<BoxError>,
+    excerpt: Option<String>,
+    retry_after: Option<Duration>,
+    fallback_error: Option<BoxError>,
+}
+
+impl Error {
+    pub(in crate::http) fn new(kind: ErrorKind, breaker: Option<&Breaker>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            breaker: breaker.map(|breaker| breaker.name().into()),
+            source: None,
+            excerpt: None,
+            retry_after: None,
+            fallback_error: None,
+        }))
+    }
+
+    pub(in crate::http) fn rejected(rejected: Rejected, breaker: &Breaker) -> Self {
+        let error = Self::new(ErrorKind::Rejected(rejected), Some(breaker));
+        error.caused_by(rejected).with_retry_after(Some(rejected.retry_after()))
+    }
+
+    pub(in crate::http) fn no_breaker(why: crate::Error) -> Self {
+        Self::new(ErrorKind::NoBreaker, None).caused_by(why)
+    }
+
+    pub(super) fn caused_by(mut self, source: impl Into<BoxError>) -> Self {
+        self.0.source = Some(source.into());
+        self
+    }
+
+    pub(super) fn with_excerpt(mut self, excerpt: String) -> Self {
+        self.0.excerpt = Some(excerpt);
+        self
+    }
+
+    pub(super) fn with_retry_after(mut self, retry_after: Option<Duration>) -> Self {
+        self.0.retry_after = retry_after;
+        self
+    }
+
+    pub(super) fn with_fallback_error(mut self, error: BoxError) -> Self {
+        self.0.fallback_error = Some(error);
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The phase of a transport failure or a timeout.
+    pub fn phase(&self) -> Option<Phase> {
+        self.0.kind.phase()
+    }
+
+    /// The rejection, if the breaker turned the call away.
+    pub fn rejection(&self) -> Option<Rejected> {
+        match self.0.kind {
+            ErrorKind::Rejected(rejected) => Some(rejected),
+            _ => None,
+        }
+    }
+
+    /// The status of a [`Status`](ErrorKind::Status) error.
+    pub fn status(&self) -> Option<StatusCode> {
+        match self.0.kind {
+            ErrorKind::Status(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    /// When the breaker, or the upstream's `Retry-After`, says to come back.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The first 512 bytes of the body of a status or decoding error, on one line.
+    ///
+    /// It is not printed with the error, because upstreams echo URLs and keys.
+    pub fn excerpt(&self) -> Option<&str> {
+        self.0.excerpt.as_deref()
+    }
+
+    /// The fallback's error, if there was a fallback and it ran.
+    pub fn fallback_error(&self) -> Option<&(dyn StdError + Send + Sync + 'static)> {
+        self.0.fallback_error.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(breaker) = &self.0.breaker {
+            write!(f, "{breaker}: ")?;
+        }
+        self.0.kind.fmt(f)?;
+        match &self.0.fallback_error {
+            Some(error) => write!(f, " (and the fallback failed: {error})"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("kind", &self.0.kind)
+            .field("breaker", &self.0.breaker)
+            .field("source", &self.0.source)
+            .field("fallback_error", &self.0.fallback_error)
+            .finish_non_exhaustive()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}

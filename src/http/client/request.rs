@@ -1,0 +1,189 @@
+use std::fmt;
+use std::time::Duration;
+
+use reqwest::header::{ACCEPT, HeaderMap, HeaderName, HeaderValue};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::exchange::Exchange;
+use super::{Client, Error, ErrorKind, Response};
+use crate::command::retry::Limits;
+use crate::command::{BoxError, Retry, fallback};
+use crate::http::repeat::IDEMPOTENCY_KEY;
+use crate::http::{Scope, Target};
+
+/// A request that is being put together. Mistakes in it are reported when it is sent.
+#[must_use = "a request does nothing until it is sent"]
+pub struct RequestBuilder {
+    client: Client,
+    reqwest: reqwest::RequestBuilder,
+    limits: Limits,
+    scope: Option<Scope>,
+    is_streaming: bool,
+}
+
+impl RequestBuilder {
+    pub(super) fn new(client: Client, reqwest: reqwest::RequestBuilder) -> Self {
+        Self { limits: client.0.limits, client, reqwest, scope: None, is_streaming: false }
+    }
+
+    /// Adds a header.
+    pub fn header<N, V>(self, name: N, value: V) -> Self
+    where
+        HeaderName: TryFrom<N, Error: Into<http::Error>>,
+        HeaderValue: TryFrom<V, Error: Into<http::Error>>,
+    {
+        self.configure(|request| request.header(name, value))
+    }
+
+    /// Sets these headers.
+    pub fn headers(self, headers: HeaderMap) -> Self {
+        self.configure(|request| request.headers(headers))
+    }
+
+    /// Sets a bearer token.
+    pub fn bearer_auth(self, token: impl fmt::Display) -> Self {
+        self.configure(|request| request.bearer_auth(token))
+    }
+
+    /// Adds to the query string.
+    pub fn query(self, query: &(impl Serialize + ?Sized)) -> Self {
+        self.configure(|request| request.query(query))
+    }
+
+    /// Sets the body. A request with a streamed body is never retried.
+    pub fn body(self, body: impl Into<reqwest::Body>) -> Self {
+        self.configure(|request| request.body(body))
+    }
+
+    /// Sets a JSON body.
+    pub fn json(self, body: &(impl Serialize + ?Sized)) -> Self {
+        self.configure(|request| request.json(body))
+    }
+
+    /// Sets anything else that reqwest can, such as basic authentication or a form.
+    pub fn configure(
+        self,
+        change: impl FnOnce(reqwest::RequestBuilder) -> reqwest::RequestBuilder,
+    ) -> Self {
+        Self { reqwest: change(self.reqwest), ..self }
+    }
+
+    /// Sends `key` as the `Idempotency-Key` of every attempt, which allows a POST or a PATCH to be
+    /// retried. Use it only with an upstream that honours the header.
+    pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {
+        self.header(IDEMPOTENCY_KEY, key.as_ref())
+    }
+
+    /// In place of the client's [timeout](super::ClientBuilder::timeout).
+    pub fn timeout(self, timeout: Duration) -> Self {
+        self.configure(|request| request.timeout(timeout))
+    }
+
+    /// In place of the client's [deadline](super::ClientBuilder::deadline).
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.limits.deadline = Some(deadline);
+        self
+    }
+
+    /// In place of the client's [retries](super::ClientBuilder::retry).
+    pub fn retry(mut self, retry: Retry) -> Self {
+        self.limits.retry = retry;
+        self
+    }
+
+    /// Puts the request in a [`Scope`].
+    pub fn scope(self, scope: impl AsRef<str>) -> Self {
+        Self { scope: Some(Scope::new(scope)), ..self }
+    }
+
+    /// Says that the reply may go on for long, like a model's or a download. It is judged at its first
+    /// chunk, and the timeout becomes an idle one: it limits the wait for the headers, and each wait
+    /// for a chunk.
+    pub fn streaming(self) -> Self {
+        Self { is_streaming: true, ..self }
+    }
+
+    /// Sends the request, and gives the response whatever its status.
+    ///
+    /// # Errors
+    ///
+    /// If the breaker rejects the call, or if no response came.
+    pub async fn send(self) -> Result<Response, Error> {
+        let (exchange, request) = self.finish()?;
+        exchange.run(request, |response| async { Ok(response.delivered().await) }).await
+    }
+
+    /// Asks for JSON, checks that the status is 2xx, and decodes the body.
+    ///
+    /// A body that stalls or breaks is retried like any transport failure. One that is not a `T`, or
+    /// is over the [size limit](crate::http::Guard::max_body), is a failure and is not retried.
+    ///
+    /// # Errors
+    ///
+    /// As for [`send`](Self::send), [`Response::error_for_status`] and [`Response::json`].
+    pub async fn fetch_json<T: DeserializeOwned>(self) -> Result<T, Error> {
+        let (exchange, request) = self.finish()?;
+        fetch_json(&exchange, request).await
+    }
+
+    /// [`fetch_json`](Self::fetch_json), with a fallback that is told the cause.
+    ///
+    /// The caller's own mistakes get no fallback: a request that is not valid, or a 4xx other than
+    /// 408 and 429.
+    ///
+    /// # Errors
+    ///
+    /// The call's error, which holds the [fallback's](Error::fallback_error) if that ran.
+    pub async fn fetch_json_or<T: DeserializeOwned, E: Into<BoxError>>(
+        self,
+        fallback: impl AsyncFnOnce(&Error) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let (exchange, request) = self.finish()?;
+        let error = match fetch_json(&exchange, request).await {
+            Err(error) if !is_bad_request(&error) => error,
+            result => return result,
+        };
+        let answer = fallback(&error).await;
+        fallback::settle(&exchange.breaker, answer).map_err(|it| error.with_fallback_error(it))
+    }
+
+    fn finish(self) -> Result<(Exchange, reqwest::Request), Error> {
+        let Self { client, reqwest, mut limits, scope, is_streaming } = self;
+        let invalid = |why: BoxError| Error::new(ErrorKind::InvalidRequest, None).caused_by(why);
+        let mut request = reqwest.build().map_err(|error| invalid(error.without_url().into()))?;
+        if !matches!(request.url().scheme(), "http" | "https") {
+            return Err(invalid("the URL must start with http:// or https://".into()));
+        }
+        // reqwest would run it on while nobody reads the body.
+        limits.timeout = request.timeout_mut().take().unwrap_or(limits.timeout);
+        limits.check().map_err(|error| invalid(error.into()))?;
+
+        let breaker = client.0.guard.breaker(scope.as_ref(), || Target::of_reqwest(&request));
+        let breaker = breaker.map_err(Error::no_breaker)?.into_owned();
+        Ok((Exchange { client, breaker, limits, is_streaming }, request))
+    }
+}
+
+async fn fetch_json<T: DeserializeOwned>(
+    exchange: &Exchange,
+    mut request: reqwest::Request,
+) -> Result<T, Error> {
+    request.headers_mut().entry(ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+    exchange
+        .run(request, |response| async { response.error_for_status().await?.json().await })
+        .await
+}
+
+fn is_bad_request(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Status(status) => status.is_client_error() && status != 408 && status != 429,
+        kind => kind == ErrorKind::InvalidRequest,
+    }
+}
+
+impl fmt::Debug for RequestBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RequestBuilder").field("limits", &self.limits).finish_non_exhaustive()
+    }
+}

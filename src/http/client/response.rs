@@ -1,0 +1,236 @@
+use std::error::Error as _;
+use std::fmt;
+use std::future::poll_fn;
+
+use bytes::{Bytes, BytesMut};
+use futures_util::Stream;
+use http::response::Parts;
+use http_body::Body;
+use http_body_util::BodyExt;
+use reqwest::header::HeaderMap;
+use reqwest::{ResponseBuilderExt, StatusCode, Url};
+use serde::de::DeserializeOwned;
+
+use super::incoming::{Incoming, Patience};
+use super::{Error, ErrorKind};
+use crate::http::body::ResponseBody;
+use crate::http::detect::{Detection, Manner, Trial, Verdict};
+use crate::http::repeat;
+use crate::{Breaker, Outcome, Permit};
+
+const EXCERPT_BYTES: usize = 512;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A response of any status, whose body is still to be read.
+///
+/// Unless its headers showed a failure, its call counts when the body ends, breaks or is dropped. So
+/// read it or drop it; one that is kept unread may be holding the circuit's probe.
+pub struct Response {
+    head: Parts,
+    url: Url,
+    body: ResponseBody<Incoming>,
+    breaker: Breaker,
+    max_body: usize,
+}
+
+impl Response {
+    /// Judges what has arrived. Call [`delivered`](Self::delivered) before handing it on.
+    pub(in crate::http) async fn judge(
+        response: reqwest::Response,
+        permit: Permit,
+        breaker: &Breaker,
+        detection: &Detection,
+        is_streaming: bool,
+        patience: Option<Patience>,
+    ) -> Self {
+        let url = response.url().clone();
+        let (head, body) = http::Response::from(response).into_parts();
+        let mut body = Incoming::new(body, patience, breaker);
+        let manner = Manner { is_streaming, is_grpc: false };
+        let verdict = detection.judge(permit, Some(breaker), manner, head.status, &head.headers);
+        let verdict = match verdict {
+            Verdict::AwaitsBody(trial) => inspect(trial, &mut body).await,
+            given => given,
+        };
+        // Our own timeouts have no source. One set on a reqwest client runs while nobody reads.
+        let body = ResponseBody::new(body, verdict).excusing(|error| {
+            matches!(error.kind(), ErrorKind::TimedOut(_)) && error.source().is_some()
+        });
+        Self { head, url, body, breaker: breaker.clone(), max_body: detection.max_body }
+    }
+
+    /// Waits until the store has what is known of the call so far.
+    pub(in crate::http) async fn delivered(mut self) -> Self {
+        poll_fn(|cx| self.body.poll_head(cx)).await;
+        self
+    }
+
+    /// The status.
+    pub fn status(&self) -> StatusCode {
+        self.head.status
+    }
+
+    /// The headers.
+    pub fn headers(&self) -> &HeaderMap {
+        &self.head.headers
+    }
+
+    /// The URL that answered, after any redirects.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// How much of the body is left to read, if that is known.
+    pub fn content_length(&self) -> Option<u64> {
+        self.body.size_hint().exact()
+    }
+
+    /// The next piece of the body, or `None` at its end. No size limit applies.
+    ///
+    /// # Errors
+    ///
+    /// If the body stalls or breaks.
+    pub async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        while let Some(frame) = self.body.frame().await {
+            if let Ok(data) = frame?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The body as a stream of [chunks](Self::chunk).
+    pub fn bytes_stream(self) -> impl Stream<Item = Result<Bytes, Error>> + Unpin + use<> {
+        self.body.into_data_stream()
+    }
+
+    /// The whole body.
+    ///
+    /// # Errors
+    ///
+    /// If it stalls, breaks or is over the [size limit](crate::http::Guard::max_body).
+    pub async fn bytes(mut self) -> Result<Bytes, Error> {
+        self.read(|_, body| Ok(body)).await
+    }
+
+    /// The whole body as text, in the charset that its headers name or else UTF-8.
+    ///
+    /// # Errors
+    ///
+    /// As for [`bytes`](Self::bytes).
+    pub async fn text(mut self) -> Result<String, Error> {
+        let body = self.read(|_, body| Ok(body)).await?;
+        let text = reqwest::Response::from(http::Response::from_parts(self.head, body)).text();
+        let error = |error| Error::new(ErrorKind::Decode, Some(&self.breaker)).caused_by(error);
+        text.await.map_err(error)
+    }
+
+    /// The body as JSON, whatever the status; that of a 204 reads as `null`. To check the status
+    /// first, use [`fetch_json`](super::RequestBuilder::fetch_json).
+    ///
+    /// # Errors
+    ///
+    /// As for [`bytes`](Self::bytes), or if it is not a `T`. Under a 2xx status that is a failure of
+    /// the upstream.
+    pub async fn json<T: DeserializeOwned>(mut self) -> Result<T, Error> {
+        self.read(|response, body| {
+            let json = match response.status() {
+                StatusCode::NO_CONTENT => b"null",
+                _ => body.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&body),
+            };
+            serde_json::from_slice(json).map_err(|error| {
+                response.error(ErrorKind::Decode).caused_by(error).with_excerpt(excerpt(&body))
+            })
+        })
+        .await
+    }
+
+    /// This response, if its status is 2xx.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Status`], with an [excerpt](Error::excerpt) of the body.
+    pub async fn error_for_status(mut self) -> Result<Self, Error> {
+        if self.status().is_success() {
+            return Ok(self);
+        }
+        let mut start = Vec::new();
+        while start.len() < EXCERPT_BYTES
+            && let Ok(Some(chunk)) = self.chunk().await
+        {
+            start.extend_from_slice(&chunk);
+        }
+        self.body.settle(Outcome::Success).await;
+        let error = self.error(ErrorKind::Status(self.status())).with_excerpt(excerpt(&start));
+        Err(error.with_retry_after(repeat::retry_after(self.headers())))
+    }
+
+    /// Gathers the body, and counts the call by whether `convert` can use it.
+    async fn read<T>(
+        &mut self,
+        convert: impl FnOnce(&Self, Bytes) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.body.defer();
+        let result = self.gather().await.and_then(|body| convert(self, body));
+        let is_unusable = result.is_err() && self.status().is_success();
+        self.body.settle(if is_unusable { Outcome::Failure } else { Outcome::Success }).await;
+        result
+    }
+
+    async fn gather(&mut self) -> Result<Bytes, Error> {
+        let mut body = BytesMut::new();
+        loop {
+            let at_least = self.body.size_hint().lower().saturating_add(body.len() as u64);
+            if at_least > self.max_body as u64 {
+                return Err(self.error(ErrorKind::TooLarge));
+            }
+            match self.chunk().await? {
+                // Most bodies come in one piece, which need not be copied.
+                Some(all) if body.is_empty() && self.is_whole(&all) => return Ok(all),
+                Some(chunk) => body.extend_from_slice(&chunk),
+                None => return Ok(body.freeze()),
+            }
+        }
+    }
+
+    fn is_whole(&self, first_chunk: &Bytes) -> bool {
+        self.body.is_end_stream() && first_chunk.len() <= self.max_body
+    }
+
+    fn error(&self, kind: ErrorKind) -> Error {
+        Error::new(kind, Some(&self.breaker))
+    }
+}
+
+/// Shows the body to a detector that wants it, since the caller may never read it.
+async fn inspect(trial: Trial, body: &mut Incoming) -> Verdict {
+    let Some(limit) = trial.wants_body() else { return Verdict::AwaitsBody(trial) };
+    match body.peek(limit).await {
+        Some(seen) => trial.inspect(&seen),
+        None => Verdict::Given(trial.end(Outcome::Failure)),
+    }
+}
+
+fn excerpt(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(&body[..body.len().min(EXCERPT_BYTES)]);
+    text.replace(char::is_control, " ").trim().into()
+}
+
+/// For code that takes reqwest's type. The body keeps its time limit, and still counts the call.
+impl From<Response> for reqwest::Response {
+    fn from(Response { mut head, url, body, .. }: Response) -> Self {
+        // The builder is the only way to make the extension that carries the URL.
+        if let Some(extensions) = http::Response::builder().url(url).extensions_mut() {
+            head.extensions.extend(std::mem::take(extensions));
+        }
+        http::Response::from_parts(head, reqwest::Body::wrap(body)).into()
+    }
+}
+
+impl fmt::Debug for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut response = f.debug_struct("Response");
+        response.field("breaker", &self.breaker.name()).field("status", &self.status());
+        response.finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,35 @@
+//! Which requests may be sent again, and which responses call for it.
+
+use std::time::{Duration, SystemTime};
+
+use http::header::{DATE, RETRY_AFTER};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
+
+pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// Whether the request does no harm if it is applied twice.
+pub(super) fn is_safe(method: &Method, headers: &HeaderMap) -> bool {
+    method.is_idempotent() || headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
+}
+
+/// If such a response is worth another attempt, the least wait before that.
+pub(super) fn wait_after(status: StatusCode, headers: &HeaderMap) -> Option<Duration> {
+    match status {
+        StatusCode::TOO_MANY_REQUESTS => retry_after(headers),
+        _ if status.is_server_error() => Some(retry_after(headers).unwrap_or_default()),
+        _ => None,
+    }
+}
+
+/// The `Retry-After` header, if it is a count of seconds or a date.
+pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let date = |text| httpdate::parse_http_date(text).ok();
+    let value = text(RETRY_AFTER).filter(|value| !value.is_empty())?;
+    if value.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Some(Duration::from_secs(value.parse().unwrap_or(u64::MAX)));
+    }
+    // By the upstream's own clock, if it tells the time: ours may differ.
+    let now = text(DATE).and_then(date).unwrap_or_else(SystemTime::now);
+    Some(date(value)?.duration_since(now).unwrap_or_default())
+}

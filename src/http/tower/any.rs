@@ -1,0 +1,166 @@
+//! The layer for a service of any kind.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::admit::{Call, Inner, POLLED_AFTER_END};
+use crate::{Breaker, CallError, Delivery, Outcome};
+
+/// Says what a service's result means for the circuit. Any `Fn(&Result<T, E>) -> Outcome` does.
+pub trait Classify<T, E>: Clone {
+    /// The outcome of a call that gave `result`.
+    fn classify(&self, result: &Result<T, E>) -> Outcome;
+}
+
+impl<T, E, F: Fn(&Result<T, E>) -> Outcome + Clone> Classify<T, E> for F {
+    #[inline]
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
+        self(result)
+    }
+}
+
+/// The default classifier: `Ok` is a success, and `Err` a failure.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ErrorsFail;
+
+impl<T, E> Classify<T, E> for ErrorsFail {
+    #[inline]
+    fn classify(&self, result: &Result<T, E>) -> Outcome {
+        Outcome::of(result)
+    }
+}
+
+/// Puts one breaker in front of any service. For HTTP, where a 500 arrives inside `Ok`, use
+/// [`HttpLayer`](super::HttpLayer).
+///
+/// ```
+/// use fleetbreak::http::tower::BreakerLayer;
+/// use fleetbreak::{CallError, Fleet, Policy};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// # async fn publish(_: &str) -> std::io::Result<()> { Ok(()) }
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> anyhow::Result<()> {
+/// let breaker = Fleet::in_memory().breaker("queue", Policy::default())?;
+/// let queue = ServiceBuilder::new().layer(BreakerLayer::new(breaker)).service_fn(publish);
+///
+/// match queue.oneshot("hello").await {
+///     Ok(()) => {}
+///     Err(CallError::Rejected(rejected)) => println!("{rejected}"),
+///     Err(CallError::Failed(error)) => println!("{error}"),
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct BreakerLayer<C = ErrorsFail> {
+    breaker: Breaker,
+    classifier: C,
+}
+
+impl BreakerLayer {
+    /// Every service that this layer is applied to shares `breaker`.
+    pub fn new(breaker: Breaker) -> Self {
+        Self { breaker, classifier: ErrorsFail }
+    }
+
+    /// Has `classifier` judge each result, which goes to the caller either way. It is cloned for each
+    /// call.
+    pub fn classify<C>(self, classifier: C) -> BreakerLayer<C> {
+        BreakerLayer { breaker: self.breaker, classifier }
+    }
+}
+
+impl<S, C: Clone> Layer<S> for BreakerLayer<C> {
+    type Service = BreakerService<S, C>;
+
+    fn layer(&self, service: S) -> Self::Service {
+        BreakerService { inner: Inner::new(service), layer: self.clone() }
+    }
+}
+
+/// A service behind a [`BreakerLayer`].
+#[derive(Clone)]
+pub struct BreakerService<S, C = ErrorsFail> {
+    inner: Inner<S>,
+    layer: BreakerLayer<C>,
+}
+
+impl<S, R, C> Service<R> for BreakerService<S, C>
+where
+    S: Service<R> + Clone,
+    C: Classify<S::Response, S::Error>,
+{
+    type Response = S::Response;
+    type Error = CallError<S::Error>;
+    type Future = BreakerFuture<S, R, C>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
+        Poll::Ready(self.inner.check(cx).map_err(CallError::Failed))
+    }
+
+    #[inline]
+    fn call(&mut self, request: R) -> Self::Future {
+        let call = self.inner.call(&self.layer.breaker, request);
+        BreakerFuture { call, classifier: self.layer.classifier.clone(), delivering: None }
+    }
+}
+
+type Delivering<T, E> = Box<(Delivery, Result<T, E>)>;
+
+pin_project! {
+    /// The future of a [`BreakerService`].
+    pub struct BreakerFuture<S, R, C>
+    where
+        S: Service<R>,
+    {
+        #[pin]
+        call: Call<S, R>,
+        classifier: C,
+        delivering: Option<Delivering<S::Response, S::Error>>,
+    }
+}
+
+impl<S: Service<R>, R, C: Classify<S::Response, S::Error>> Future for BreakerFuture<S, R, C> {
+    type Output = Result<S::Response, CallError<S::Error>>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        if let Some(delivering) = this.delivering {
+            ready!(Pin::new(&mut delivering.0).poll(cx));
+            let (_, result) = *this.delivering.take().expect(POLLED_AFTER_END);
+            return Poll::Ready(result.map_err(CallError::Failed));
+        }
+        let (permit, result) = ready!(this.call.poll(cx))?;
+        let mut delivery = permit.report(this.classifier.classify(&result));
+        if Pin::new(&mut delivery).poll(cx).is_pending() {
+            *this.delivering = Some(Box::new((delivery, result)));
+            return Poll::Pending;
+        }
+        Poll::Ready(result.map_err(CallError::Failed))
+    }
+}
+
+impl<C> fmt::Debug for BreakerLayer<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BreakerLayer").field("breaker", &self.breaker).finish_non_exhaustive()
+    }
+}
+
+impl<S, C> fmt::Debug for BreakerService<S, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BreakerService").field("layer", &self.layer).finish_non_exhaustive()
+    }
+}
+
+impl<S: Service<R>, R, C> fmt::Debug for BreakerFuture<S, R, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BreakerFuture").finish_non_exhaustive()
+    }
+}

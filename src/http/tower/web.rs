@@ -1,0 +1,128 @@
+//! The layer for HTTP and gRPC.
+
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body::Body;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::admit::Inner;
+use super::future::Judge;
+use super::{HttpFuture, LayerError, ResponseBody, RetryLayer};
+use crate::Breaker;
+use crate::command::{BoxError, Retry};
+use crate::http::detect::Manner;
+use crate::http::{Guard, Streaming, Target, grpc};
+
+pub(super) type ErrorTest = fn(&(dyn Error + 'static)) -> bool;
+
+/// Guards a service of `http` requests and responses, such as hyper's client or a tonic channel.
+///
+/// ```no_run
+/// use fleetbreak::http::{Guard, tower::HttpLayer};
+/// use tonic_health::pb::health_client::HealthClient;
+///
+/// # fn client(fleet: &fleetbreak::Fleet, channel: tonic::transport::Channel) {
+/// // A tonic request has only a path, so it needs a name.
+/// let layer = HttpLayer::new(Guard::new(fleet).named("inventory"));
+/// let client = HealthClient::new(tower::ServiceBuilder::new().layer(layer).service(channel));
+/// # }
+/// ```
+///
+/// The inner service's errors are failures, so a timeout belongs inside this layer, and middleware
+/// that fails for reasons of its own belongs outside. A request's extensions may hold a
+/// [`Scope`](crate::http::Scope) and [`Streaming`].
+///
+/// A gRPC call is known by its content type. `Unavailable`, `DeadlineExceeded`, `Internal`, `Unknown`
+/// and `DataLoss` are failures, in the headers or in the trailers, and a rejection arrives as
+/// `Unavailable`.
+#[derive(Clone, Debug)]
+pub struct HttpLayer {
+    pub(super) guard: Arc<Guard>,
+    is_ignored: ErrorTest,
+}
+
+impl HttpLayer {
+    /// From a `&Fleet` or a [`Guard`].
+    pub fn new(guard: impl Into<Guard>) -> Self {
+        Self { guard: Arc::new(guard.into()), is_ignored: |_| false }
+    }
+
+    /// Keeps those of the inner service's errors that are not the upstream's fault from counting
+    /// against it. The rejection of another breaker never counts.
+    #[must_use]
+    pub fn ignore_errors_if(self, is_ignored: fn(&(dyn Error + 'static)) -> bool) -> Self {
+        Self { is_ignored, ..self }
+    }
+
+    /// The same layer with retries, for requests whose body is `Clone`.
+    pub fn retry(self, retry: Retry) -> RetryLayer {
+        RetryLayer { layer: self, retry }
+    }
+
+    #[inline]
+    pub(super) fn judge<B>(&self, breaker: &Breaker, request: &Request<B>) -> Judge {
+        let detection = self.guard.detection.clone();
+        Judge {
+            manner: Manner {
+                is_streaming: request.extensions().get::<Streaming>().is_some(),
+                is_grpc: grpc::is_grpc(request.headers()),
+            },
+            breaker: detection.back_off_cap.map(|_| breaker.clone()),
+            detection,
+            is_ignored: self.is_ignored,
+        }
+    }
+}
+
+impl<S> Layer<S> for HttpLayer {
+    type Service = HttpService<S>;
+
+    fn layer(&self, service: S) -> Self::Service {
+        HttpService { inner: Inner::new(service), layer: self.clone() }
+    }
+}
+
+/// A service behind an [`HttpLayer`].
+#[derive(Clone)]
+pub struct HttpService<S> {
+    pub(super) inner: Inner<S>,
+    pub(super) layer: HttpLayer,
+}
+
+impl<S, Sent, Received> Service<Request<Sent>> for HttpService<S>
+where
+    S: Service<Request<Sent>, Response = Response<Received>, Error: Into<BoxError>> + Clone,
+    Received: Body<Data = Bytes>,
+{
+    type Response = Response<ResponseBody<Received>>;
+    type Error = LayerError;
+    type Future = HttpFuture<S, Request<Sent>, Received>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), LayerError>> {
+        Poll::Ready(self.inner.check(cx).map_err(|error| LayerError::Failed(error.into())))
+    }
+
+    #[inline]
+    fn call(&mut self, request: Request<Sent>) -> Self::Future {
+        match self.layer.guard.breaker(request.extensions().get(), || Target::of_http(&request)) {
+            Ok(breaker) => {
+                let judge = self.layer.judge(&breaker, &request);
+                HttpFuture::new(self.inner.call(&breaker, request), judge)
+            }
+            Err(why) => HttpFuture::failed(LayerError::NoBreaker(why), None),
+        }
+    }
+}
+
+impl<S> fmt::Debug for HttpService<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpService").field("layer", &self.layer).finish_non_exhaustive()
+    }
+}

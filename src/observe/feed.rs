@@ -97,7 +97,9 @@ impl Feed {
             loop {
                 match timeout(LONGEST_SILENCE, &mut reading).await {
                     Ok(read) => break publish(read.unwrap_or_else(|it| last.kept_through(it))),
-                    Err(_) => publish(last.kept_through(StoreError::new("it is too slow"))),
+                    Err(_) => {
+                        publish(last.kept_through(StoreError::new("the store is slow to answer")))
+                    }
                 }
             }
             sleep(PERIOD.saturating_sub(started.elapsed()).max(REST)).await;

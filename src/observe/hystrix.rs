@@ -105,7 +105,7 @@ fn properties(Snapshot { policy, state, .. }: &Snapshot) -> Value {
 /// entity, stays harmless in an attribute or a script, and it keeps different names different.
 fn inert(name: &str) -> String {
     let encode = |c: char| match c {
-        '<' | '>' | '&' | '"' | '\'' | '`' | '\\' | '=' | ' ' | '%' => format!("%{:02X}", c as u8),
+        '<' | '>' | '&' | '"' | '\'' | '`' | '\\' | '=' | '%' => format!("%{:02X}", c as u8),
         _ => c.into(),
     };
     name.chars().map(encode).collect()

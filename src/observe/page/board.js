@@ -64,7 +64,7 @@ function apply({ at, error, gone, changed }, isWhole) {
     card.show(report);
   }
   if (at) lastRead = { storeTime: Date.parse(at), pageTime: performance.now() };
-  setLink(error ? "store lost" : "live", error ? `The store cannot be read: ${error}.` : "");
+  setLink(error ? "store lost" : "live", error ? `It cannot be read: ${error}.` : "");
   tick();
 }
 
@@ -76,7 +76,7 @@ function setLink(state, why) {
   setText(find("#link"), state === "live" && isReadOnly ? "live, read-only" : state);
 
   const { storeTime } = lastRead;
-  const age = cards.size && storeTime ? ` The figures are from ${CLOCK.format(storeTime)}.` : "";
+  const age = cards.size && storeTime ? ` The figures are from ${moment(storeTime)}.` : "";
   find("#alarm").hidden = state === "live";
   setText(find("#alarm strong"), `${state}.`);
   setText(find("#alarm span"), `${why}${age} Trying again.`);

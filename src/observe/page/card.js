@@ -38,6 +38,7 @@ class Card {
     this.#set(".p50", latency(report.latency_ms?.p50));
     this.#set(".p99", latency(report.latency_ms?.p99));
     this.#set(".workers", compact(report.workers));
+    find(".shadow", this.element).hidden = !report.policy?.shadow;
     find(".mismatch", this.element).hidden = !report.policy_mismatch;
     this.#drawChart();
     this.#listTransitions();
@@ -49,7 +50,7 @@ class Card {
     const { cause } = this.report;
     this.#set(".countdown", countdown(this.report, now));
     const age = cause ? duration(now - Date.parse(cause.at)) : "";
-    this.#set(".since", cause ? `since ${CLOCK.format(new Date(cause.at))}, ${age} ago` : "");
+    this.#set(".since", cause ? `since ${moment(cause.at)}, ${age} ago` : "");
   }
 
   /** Stacked bars. Each kind has its own place, and rejections their own texture. */
@@ -82,13 +83,14 @@ class Card {
   }
 
   #listTransitions() {
-    const listed = JSON.stringify(this.report.transitions);
+    // At midnight the same times need their dates.
+    const listed = JSON.stringify(this.report.transitions) + new Date().getDate();
     if (listed === this.#listed) return;
     this.#listed = listed;
     const rows = this.report.transitions.map(({ at, state, why }) => {
       const row = copyOf("#transition");
       row.title = `${new Date(at).toLocaleString()}: ${why}`;
-      setText(find("time", row), CLOCK.format(new Date(at)));
+      setText(find("time", row), moment(at));
       setText(find("b", row), stateName(state));
       setText(find("bdi", row), why);
       return row;

@@ -20,12 +20,14 @@
  * @property {{p50: number, p99: number} | null} latency_ms
  * @property {number} workers
  * @property {Transition[]} transitions
+ * @property {{shadow: boolean} | null} policy
  * @property {boolean} policy_mismatch
  * @property {string | null} error
  */
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const CALENDAR = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
 
 /** @type {(count: number) => string} */
 const compact = (count) => COMPACT.format(count).replace("K", "k");
@@ -41,6 +43,16 @@ const percent = (rate) => (rate > 0 && rate < 0.01 ? "<1%" : `${Math.floor(rate 
 function latency(ms) {
   if (ms === undefined) return "–";
   return ms < 999.5 ? `${ms.toFixed(ms < 9.95 ? 1 : 0)}ms` : `${(ms / 1000).toFixed(1)}s`;
+}
+
+/**
+ * The local time, with its date unless that is today's.
+ * @type {(time: string | number) => string}
+ */
+function moment(time) {
+  const date = new Date(time);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return (isToday ? "" : `${CALENDAR.format(date)} `) + CLOCK.format(date);
 }
 
 /**

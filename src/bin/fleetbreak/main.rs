@@ -1,1 +1,57 @@
-fn main() {}
+//! The operator's command line: see a fleet's breakers, steer them, and guard any program with one.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod check;
+mod child;
+mod dashboard;
+mod failure;
+mod look;
+mod output;
+mod run;
+mod steer;
+mod table;
+mod target;
+mod watch;
+mod words;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use args::{Args, Command};
+use failure::Failure;
+use fleetbreak::Force;
+use fleetbreak::observe::Order;
+
+fn main() -> ExitCode {
+    let args = Args::parse_or_exit();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Failure::from).and_then(|runtime| runtime.block_on(carry_out(args))) {
+        Ok(code) => code,
+        // The reader has all that it wants, as in `fleetbreak list | head`.
+        Err(Failure::Io(error)) if error.kind() == ErrorKind::BrokenPipe => ExitCode::SUCCESS,
+        Err(failure) => {
+            output::complain(failure);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn carry_out(Args { target, json, command }: Args) -> Result<ExitCode, Failure> {
+    let target = target.resolve()?;
+    let steer = async |breaker, order| steer::steer(&target, breaker, order, json).await;
+    match command {
+        Command::List => look::list(&target, json).await?,
+        Command::Show { name } => look::show(&target, &name, json).await?,
+        Command::Watch => watch::watch(&target, json).await?,
+        Command::Open { breaker, terms } => steer(breaker, terms.of(Force::open())).await?,
+        Command::Close { breaker, terms } => steer(breaker, terms.of(Force::closed())).await?,
+        Command::Release { breaker } => steer(breaker, Order::Release).await?,
+        Command::Reset { breaker } => steer(breaker, Order::Reset).await?,
+        Command::Run(job) => return run::run(&target, job).await,
+        Command::Check => check::check(&target, json).await?,
+        Command::Dashboard(options) => dashboard::serve(&target, options).await?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

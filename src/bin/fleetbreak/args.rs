@@ -1,0 +1,78 @@
+use std::io::Write;
+
+use clap::{Parser, Subcommand};
+
+use crate::{dashboard, output, run, steer, target};
+
+/// See and steer the circuit breakers that a fleet shares through Redis.
+#[derive(Parser)]
+#[command(version)]
+pub struct Args {
+    #[command(flatten)]
+    pub target: target::Options,
+    /// Print JSON, for scripts
+    #[arg(long, global = true, display_order = 100)]
+    pub json: bool,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the breakers, troubled ones first
+    List,
+    /// Show one breaker, with its policy and its last few transitions
+    Show {
+        /// The breaker
+        name: String,
+    },
+    /// Keep the list on the screen; in a pipe, print a line for each change of state
+    Watch,
+    /// Force a breaker open: every worker rejects every call
+    Open {
+        #[command(flatten)]
+        breaker: steer::Subject,
+        #[command(flatten)]
+        terms: steer::Terms,
+    },
+    /// Force a breaker closed: every call goes through, whatever fails
+    Close {
+        #[command(flatten)]
+        breaker: steer::Subject,
+        #[command(flatten)]
+        terms: steer::Terms,
+    },
+    /// End an override, so that the rules decide again
+    Release {
+        #[command(flatten)]
+        breaker: steer::Subject,
+    },
+    /// Close the circuit and empty its window; an override stays
+    Reset {
+        #[command(flatten)]
+        breaker: steer::Subject,
+    },
+    /// Run a program as one call through a breaker
+    ///
+    /// Exits with the program's own code, or with 75 if the breaker rejects the call. Code 0 counts
+    /// as a success and any other as a failure. If Redis is out of reach, the program still runs.
+    Run(run::Job),
+    /// Say whether this Redis will do
+    Check,
+    /// Serve the live dashboard and the Hystrix stream
+    Dashboard(dashboard::Options),
+}
+
+impl Args {
+    /// Like `parse`, which would repeat a misplaced URL, password and all.
+    pub fn parse_or_exit() -> Self {
+        Self::try_parse().unwrap_or_else(|error| {
+            if !error.use_stderr() {
+                error.exit();
+            }
+            let message = output::without_secrets(error.render().ansi().to_string());
+            let _ = write!(anstream::stderr(), "{message}");
+            std::process::exit(error.exit_code())
+        })
+    }
+}

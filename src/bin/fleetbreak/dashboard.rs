@@ -1,0 +1,42 @@
+//! `dashboard`.
+
+use fleetbreak::observe::Dashboard;
+use tokio::net::TcpListener;
+
+use crate::failure::Failure;
+use crate::output::{complain, print};
+use crate::target::Target;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The address and port to listen on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7380")]
+    listen: String,
+    /// Turn on the override buttons, for those who know this secret of 16 characters or more
+    #[arg(long, env = "FLEETBREAK_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// A host name to answer to, besides localhost and IP addresses; repeat it for more
+    #[arg(long, value_name = "NAME")]
+    allow_host: Vec<String>,
+}
+
+/// Starts without Redis too: that is when the page is wanted, and it says what is wrong.
+pub async fn serve(target: &Target, options: Options) -> Result<(), Failure> {
+    let Options { listen, token, allow_host } = options;
+    let access = if token.is_some() { "overrides need the token" } else { "read-only" };
+    let dashboard = Dashboard::new(&target.fleet).title(&target.namespace);
+    let dashboard = allow_host.iter().fold(dashboard, Dashboard::allow_host);
+    let dashboard = token.into_iter().try_fold(dashboard, Dashboard::token)?;
+
+    let listener = TcpListener::bind(&listen)
+        .await
+        .map_err(|error| Failure::Plain(format!("cannot listen on {listen}: {error}")))?;
+    let address = listener.local_addr()?;
+    print(format_args!("The dashboard is at http://{address}/ ({access})\n"))?;
+    if !address.ip().is_loopback() {
+        complain("anyone who can reach this address can read the dashboard, and it has no TLS");
+    }
+    let fleet = target.fleet.clone();
+    tokio::spawn(async move { fleet.connect().await.map_err(|it| complain(Failure::from(it))) });
+    Ok(axum::serve(listener, dashboard.router()).await?)
+}

@@ -1,0 +1,29 @@
+use std::io;
+
+use fleetbreak::StoreError;
+
+/// Why a command failed, in one line.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("{0}")]
+    Plain(String),
+    #[error("cannot use Redis: {0}")]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Failure {
+    pub fn unknown(name: &str, namespace: &str, advice: &str) -> Self {
+        Self::Plain(format!("no breaker called \"{name}\" in the namespace {namespace}; {advice}"))
+    }
+}
+
+impl From<fleetbreak::Error> for Failure {
+    fn from(error: fleetbreak::Error) -> Self {
+        match error {
+            fleetbreak::Error::Store(error) => Self::Store(error),
+            _ => Self::Plain(error.to_string()),
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! `run`: any program as one call through a breaker.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Trip, Window};
+
+use crate::child::{self, Ending};
+use crate::failure::Failure;
+use crate::output::complain;
+use crate::target::{Target, patiently};
+use crate::words;
+
+/// `EX_TEMPFAIL` of sysexits.h: try again later.
+const REJECTED: u8 = 75;
+
+#[derive(clap::Args)]
+pub struct Job {
+    /// The breaker
+    name: String,
+    /// A line of the policy's TOML, such as 'trip = { failure_count = 5 }'; repeat it for more
+    ///
+    /// Without a policy, the one that the fleet's workers use applies. A breaker that has none
+    /// opens for a minute after three failures in a row.
+    #[arg(long, value_name = "TOML")]
+    policy: Vec<String>,
+    /// The policy, from a TOML file
+    #[arg(long, value_name = "PATH", conflicts_with = "policy")]
+    policy_file: Option<PathBuf>,
+    /// Exit codes that say nothing about the dependency, such as 2,64
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    ignore: Vec<u8>,
+    /// The program and its arguments
+    #[arg(last = true, required = true)]
+    command: Vec<OsString>,
+}
+
+impl Job {
+    fn given_policy(&self) -> Result<Option<Policy>, Failure> {
+        let text = match &self.policy_file {
+            Some(path) => std::fs::read_to_string(path).map_err(|error| {
+                Failure::Plain(format!("cannot read {}: {error}", path.display()))
+            })?,
+            None if self.policy.is_empty() => return Ok(None),
+            None => self.policy.join("\n"),
+        };
+        toml::from_str(&text).map(Some).map_err(|error| {
+            let before =
+                error.span().and_then(|span| text.get(..span.start)).filter(|it| !it.is_empty());
+            let line = before.map(|it| format!(", line {}", it.split('\n').count()));
+            Failure::Plain(format!("bad policy{}: {}", line.unwrap_or_default(), error.message()))
+        })
+    }
+
+    /// `None` if the program was cut short, which is like a caller that drops its call.
+    fn outcome(&self, ending: Ending) -> Option<Outcome> {
+        match ending {
+            Ending::Finished(0) => Some(Outcome::Success),
+            Ending::Finished(code) if self.ignore.contains(&code) => Some(Outcome::Ignored),
+            Ending::Finished(_) => Some(Outcome::Failure),
+            Ending::NotStarted(_) => Some(Outcome::Ignored),
+            Ending::Interrupted(_) => None,
+        }
+    }
+}
+
+pub async fn run(Target { fleet, .. }: &Target, job: Job) -> Result<ExitCode, Failure> {
+    let policy = job.given_policy()?;
+    let join = async || join(fleet, &job.name, policy.as_ref()).await;
+    let permit = match join().await {
+        Ok(breaker) => match breaker.acquire().await {
+            Ok(permit) => Some(permit),
+            Err(rejected) => {
+                let (why, wait) = (rejected.refusal(), words::time_left(rejected.retry_after()));
+                complain(format_args!("{}: {why}; try again in {wait}", job.name));
+                fleet.shutdown().await;
+                return Ok(REJECTED.into());
+            }
+        },
+        Err(failure @ Failure::Store(_)) => {
+            complain(format_args!("running unguarded: {failure}"));
+            None
+        }
+        Err(failure) => return Err(failure),
+    };
+
+    let ending = child::run(&job.command).await?;
+
+    let permit = match permit {
+        Some(permit) => Ok(Some(permit)),
+        // Redis may be back, and the fleet should still learn from this call.
+        None => match join().await {
+            Ok(breaker) => Ok(breaker.acquire().await.ok()),
+            Err(failure) => Err(failure),
+        },
+    };
+    let delivered = async { deliver(fleet, permit?, job.outcome(ending)).await };
+    if let Err(failure) = delivered.await {
+        complain(format_args!("the outcome may not have been counted: {failure}"));
+    }
+    Ok(ending.code().into())
+}
+
+/// Asks Redis even when the policy is given, so that a dead one is waited for only once.
+async fn join(fleet: &Fleet, name: &str, given: Option<&Policy>) -> Result<Breaker, Failure> {
+    let in_use = fleet.inspect(name).await?.filter(|it| !it.policy_assumed).map(|it| it.policy);
+    Ok(fleet.breaker(name, given.cloned().or(in_use).unwrap_or_else(policy_for_jobs))?)
+}
+
+/// The library's default needs 20 calls in 10 s, and fails a probe after a minute. Jobs are rarer
+/// and slower than that.
+fn policy_for_jobs() -> Policy {
+    const HOUR: Duration = Duration::from_secs(3600);
+    Policy::builder()
+        .trip(Trip::consecutive_failures(3))
+        .window(Window::sliding(HOUR))
+        .open_for(Duration::from_secs(60))
+        .successes_to_close(1)
+        .probe_timeout(HOUR)
+        .build()
+        .expect("the settings are in range")
+}
+
+async fn deliver(
+    fleet: &Fleet,
+    permit: Option<Permit>,
+    outcome: Option<Outcome>,
+) -> Result<(), Failure> {
+    // The connection may have died while the program ran, and a batch is never sent twice.
+    patiently(async || Ok(fleet.connect().await?)).await?;
+    if let Some((permit, outcome)) = permit.zip(outcome) {
+        permit.report(outcome).await;
+    }
+    fleet.shutdown().await;
+    fleet.health().error.map_or(Ok(()), |error| Err(error.into()))
+}

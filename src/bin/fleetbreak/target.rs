@@ -1,0 +1,66 @@
+//! The fleet that a command is aimed at.
+
+use std::time::Duration;
+
+use fleetbreak::{Fleet, RedisStore, StoreError};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use crate::failure::Failure;
+
+/// The two add up to the limit on one request. An operator may be far from Redis, and no caller's
+/// latency is at stake.
+const STORE_TIMEOUT: Duration = Duration::from_secs(1);
+const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Leaves time to start and to report, within the 5 s after which a command has always ended.
+const RETRY_FOR: Duration = Duration::from_secs(4);
+pub const RETRY_EVERY: Duration = Duration::from_millis(100);
+
+// Neither has a default, so that no order reaches the wrong fleet by omission.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The fleet's Redis, such as redis://127.0.0.1:6379
+    #[arg(long, global = true, display_order = 100, value_name = "URL")]
+    #[arg(env = "REDIS_URL", hide_env_values = true)]
+    redis: Option<String>,
+    /// The namespace that the fleet's workers use
+    #[arg(long, global = true, display_order = 100, env = "FLEETBREAK_NAMESPACE")]
+    namespace: Option<String>,
+}
+
+pub struct Target {
+    pub store: RedisStore,
+    pub fleet: Fleet,
+    pub namespace: String,
+}
+
+impl Options {
+    pub fn resolve(self) -> Result<Target, Failure> {
+        let missing = |how: &str| Failure::Plain(format!("say which {how}"));
+        let url = self.redis.ok_or_else(|| missing("Redis, with --redis or REDIS_URL"))?;
+        let namespace = self
+            .namespace
+            .ok_or_else(|| missing("fleet, with --namespace or FLEETBREAK_NAMESPACE"))?;
+        let store = RedisStore::from_url(&url, &namespace)
+            .map_err(|error| Failure::Plain(error.to_string()))?;
+        let fleet = Fleet::builder(store.clone())
+            .store_timeout(STORE_TIMEOUT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .build();
+        Ok(Target { store, fleet, namespace })
+    }
+}
+
+/// Repeats `attempt` while the store fails, for long enough to ride out a restart.
+pub async fn patiently<T>(attempt: impl AsyncFn() -> Result<T, Failure>) -> Result<T, Failure> {
+    let deadline = Instant::now() + RETRY_FOR;
+    let mut last_error = StoreError::new("it did not answer in time");
+    while Instant::now() < deadline {
+        match timeout_at(deadline, attempt()).await {
+            Ok(Err(Failure::Store(error))) => last_error = error,
+            Ok(ended) => return ended,
+            Err(_) => break,
+        }
+        sleep(RETRY_EVERY).await;
+    }
+    Err(last_error.into())
+}

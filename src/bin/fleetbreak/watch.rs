@@ -1,0 +1,108 @@
+//! `watch`: a table that stays current on a terminal, and a log of changes anywhere else.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, SystemTime};
+
+use anstream::{AutoStream, ColorChoice};
+use fleetbreak::observe::Report;
+use fleetbreak::{State, StoreError, Transition};
+
+use crate::failure::Failure;
+use crate::output::{complain, print, print_json};
+use crate::table::Cell;
+use crate::target::Target;
+use crate::{look, words};
+
+const PERIOD: Duration = Duration::from_millis(500);
+
+/// Fails if Redis cannot be read at the start, and rides out any later loss.
+pub async fn watch(target: &Target, json: bool) -> Result<(), Failure> {
+    let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let is_screen = !json && io::stdout().is_terminal() && !is_dumb;
+    let (mut reports, mut error) = (Report::all(&target.fleet).await?, None);
+    let mut log = Log { json, told: HashMap::new(), was_lost: false };
+    loop {
+        if is_screen {
+            draw(&target.namespace, &reports, error.as_ref())?;
+        } else {
+            log.update(&reports, error.as_ref())?;
+        }
+        tokio::time::sleep(PERIOD).await;
+        error = Report::all(&target.fleet).await.map(|read| reports = read).err();
+    }
+}
+
+/// Leaves the terminal in its usual modes, so that being killed needs no cleaning up.
+fn draw(namespace: &str, reports: &[Report], error: Option<&StoreError>) -> io::Result<()> {
+    const HOME_WITHOUT_WRAP: &str = "\x1b[H\x1b[?7l";
+    const CLEAR_LINE: &str = "\x1b[2K";
+    const CLEAR_BELOW_AND_WRAP: &str = "\x1b[J\x1b[?7h";
+
+    // Less the status, the heading and the cursor's own line.
+    let shown = reports.len().min(screen_height().saturating_sub(3));
+    let status = match error {
+        Some(error) => Cell::new(format_args!("REDIS LOST, so these figures are old: {error}"))
+            .styled(anstyle::AnsiColor::Red.on_default().bold()),
+        None => {
+            let (now, all) = (words::timestamp(SystemTime::now()), reports.len());
+            Cell::new(format_args!("{namespace}  {now}  {shown} of {all} breakers"))
+        }
+    };
+    let mut text = format!("{status}\n{}", look::table(&reports[..shown]));
+    if AutoStream::choice(&io::stdout()) == ColorChoice::Never {
+        text = anstream::adapter::strip_str(&text).to_string();
+    }
+    let lines: String = text.lines().map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+    let mut stdout = AutoStream::always(io::stdout().lock());
+    stdout.write_all(format!("{HOME_WITHOUT_WRAP}{lines}{CLEAR_BELOW_AND_WRAP}").as_bytes())?;
+    stdout.flush()
+}
+
+fn screen_height() -> usize {
+    #[cfg(unix)]
+    if let Ok(size @ rustix::termios::Winsize { ws_row: 1.., .. }) =
+        rustix::termios::tcgetwinsize(io::stdout())
+    {
+        return size.ws_row.into();
+    }
+    24
+}
+
+struct Log {
+    json: bool,
+    /// Each breaker's state and latest transition, as last printed.
+    told: HashMap<String, (Option<State>, Option<Transition>)>,
+    was_lost: bool,
+}
+
+impl Log {
+    fn update(&mut self, reports: &[Report], error: Option<&StoreError>) -> io::Result<()> {
+        match (std::mem::replace(&mut self.was_lost, error.is_some()), error) {
+            (false, Some(error)) => complain(format_args!("lost Redis: {error}")),
+            (true, None) => complain("Redis is back"),
+            _ => {}
+        }
+        let told = std::mem::take(&mut self.told);
+        for report in reports {
+            let it = report.snapshot();
+            let news = (report.state(), it.transitions.last().cloned());
+            if told.get(&it.name) != Some(&news) {
+                self.tell(report)?;
+            }
+            self.told.insert(it.name.clone(), news);
+        }
+        Ok(())
+    }
+
+    fn tell(&self, report: &Report) -> io::Result<()> {
+        if self.json {
+            return print_json(report);
+        }
+        print(format_args!(
+            "{}  {}\n",
+            words::timestamp(SystemTime::now()),
+            words::one_line(report)
+        ))
+    }
+}

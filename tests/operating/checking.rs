@@ -1,0 +1,87 @@
+//! `check`, each kind of deployment, and what each command does when Redis is out of reach.
+
+use serde_json::Value;
+
+use crate::support::redis::{Redis, try_query};
+use crate::support::server::Server;
+use crate::support::{eventually, secs};
+use crate::tools::cli::{Cli, Ran, nobody_listens};
+
+fn grade(ran: &Ran, subject: &str) -> Value {
+    let findings: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
+    findings.into_iter().find(|it| it["subject"] == subject).unwrap()["grade"].take()
+}
+
+#[test]
+fn a_plain_redis_passes_every_check() {
+    let redis = Redis::start();
+    let table = Cli(&redis.url).run(&["check"]).success();
+    let subjects = ["reachable", "version", "scripts", "ACL", "pub/sub", "eviction policy"];
+    assert_eq!(table.lines().count(), subjects.len(), "{table}");
+    for (line, subject) in table.lines().zip(subjects) {
+        assert!(line.starts_with(&format!("ok  {subject}  ")), "{table}");
+    }
+}
+
+#[test]
+fn a_warning_passes_and_a_failure_does_not() {
+    let server = Server::start(&["--maxmemory", "64mb", "--maxmemory-policy", "allkeys-lru"]);
+    let url = server.url();
+    let warned = Cli(&url).run(&["check", "--json"]);
+    assert_eq!((warned.code, grade(&warned, "eviction policy")), (Some(0), "warning".into()));
+
+    try_query::<()>(&url, &["ACL", "SETUSER", "default", "-@scripting"]).unwrap();
+    let failed = Cli(&url).run(&["check", "--json"]);
+    assert_eq!((failed.code, grade(&failed, "ACL")), (Some(1), "failed".into()));
+    assert!(failed.stderr.contains("this Redis will not do"), "{failed:?}");
+}
+
+#[test]
+fn sentinel_cluster_and_a_unix_socket_need_only_their_url() {
+    let dir = tempfile::tempdir().unwrap();
+    let socket = dir.path().join("redis").display().to_string();
+    let primary = Server::start(&["--unixsocket", &socket]);
+    let port = primary.port.to_string();
+    let sentinel = Server::start(&["--sentinel", "monitor", "main", "127.0.0.1", &port, "1"]);
+    let cluster = Server::start(&["--cluster-enabled", "yes"]);
+    let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
+    let add_slots = ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(String::as_str));
+    try_query::<()>(&cluster.url(), &add_slots.collect::<Vec<_>>()).unwrap();
+    eventually("the cluster is up", || {
+        try_query::<String>(&cluster.url(), &["CLUSTER", "INFO"]).unwrap().contains("state:ok")
+    });
+
+    for url in [
+        format!("unix://{socket}?db=1"),
+        format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port),
+        format!("redis+cluster://127.0.0.1:{}", cluster.port),
+    ] {
+        let cli = Cli(&url);
+        cli.run(&["check"]).success();
+        cli.run(&["run", "job", "--", "true"]).success();
+        cli.run(&["open", "job"]).success();
+        assert_eq!(cli.run(&["run", "job", "--", "true"]).code, Some(75), "{url}");
+        assert_eq!(cli.json(&["list"])[0]["state"], "forced_open", "{url}");
+    }
+}
+
+#[test]
+fn an_unreachable_redis_is_a_one_line_error_in_bounded_time() {
+    let frozen = Server::start(&[]);
+    frozen.freeze();
+    let commands = [&["check"][..], &["list"], &["show", "rates"], &["watch"], &["open", "rates"]];
+    std::thread::scope(|scope| {
+        for (redis, url) in [("dead", nobody_listens()), ("frozen", frozen.url())] {
+            for args in commands {
+                let url = url.clone();
+                scope.spawn(move || {
+                    let ran = Cli(&url).run(args);
+                    print!("{args:?} gave up on a {redis} Redis in {:?}: {}", ran.took, ran.stderr);
+                    ran.assert_error("Redis");
+                    // The promise is 5 s. The rest is for starting processes on a busy machine.
+                    assert!(ran.took < secs(8), "{ran:?}");
+                });
+            }
+        }
+    });
+}

@@ -1,0 +1,185 @@
+//! `run`.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use fleetbreak::Policy;
+use pollster::block_on;
+use serde_json::json;
+
+use crate::support::redis::Redis;
+use crate::support::server::Server;
+use crate::support::{eventually, secs};
+use crate::tools::cli::{Cli, Ran, Running, nobody_listens};
+use crate::tools::{lasting, used};
+
+fn job(cli: &Cli, options: &[&str], script: &str) -> Ran {
+    cli.run(&[&["run", "job"], options, &["--", "sh", "-c", script]].concat())
+}
+
+/// A job that has begun, and exits with `code` when it is [let go](let_go).
+fn held_job(cli: &Cli, code: u8) -> Running {
+    let script = format!("echo begun; read line; exit {code}");
+    let mut command = cli.command(&["run", "job", "--", "sh", "-c", &script]);
+    let job = Running::of(command.stdin(Stdio::piped()));
+    job.line_with("begun");
+    job
+}
+
+fn let_go(mut job: Running) -> Ran {
+    drop(job.child.stdin.take());
+    job.finish()
+}
+
+fn counted<const N: usize>(cli: &Cli, counters: [&str; N]) -> [u64; N] {
+    let shown = cli.json(&["show", "job"]);
+    counters.map(|counter| shown["counts"][counter].as_u64().unwrap())
+}
+
+#[test]
+fn the_streams_and_the_exit_code_are_the_programs_own() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let script = r#"cat; echo "$0 $1" >&2; exit 42"#;
+    let mut command = cli.command(&["run", "job", "--", "sh", "-c", script, "--json", "a b"]);
+    let mut running = Running::of(command.stdin(Stdio::piped()));
+    running.child.stdin.take().unwrap().write_all(b"hello\n").unwrap();
+
+    let Ran { code, stdout, stderr, .. } = running.finish();
+    assert_eq!((code, &*stdout, &*stderr), (Some(42), "hello\n", "--json a b\n"));
+    let quiet = job(&cli, &[], "true");
+    println!("`run -- true` took {:?}", quiet.took);
+    assert_eq!(quiet.success(), "");
+    assert_eq!(job(&cli, &[], "kill -KILL $$").code, Some(137));
+    assert_eq!(counted(&cli, ["admitted", "succeeded", "failed"]), [3, 1, 2]);
+}
+
+#[test]
+fn by_default_three_failures_in_a_row_stop_the_fourth_run() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    // This leaves a breaker with no policy, which must not pass for the library's default.
+    cli.run(&["reset", "job", "--create"]).success();
+    let codes = [1, 1, 0, 1, 1, 1].map(|code| job(&cli, &[], &format!("exit {code}")).code);
+    assert_eq!(codes, [1, 1, 0, 1, 1, 1].map(Some));
+
+    let rejected = job(&cli, &[], "echo ran");
+    assert_eq!((rejected.code, &*rejected.stdout), (Some(75), ""));
+    assert!(rejected.stderr.contains("job: the circuit is open; try again in "), "{rejected:?}");
+    assert_eq!(counted(&cli, ["rejected"]), [1]);
+}
+
+#[test]
+fn a_job_joins_the_workers_breaker_under_their_policy() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let breaker = used(&redis.fleet(), "job", 0, 1);
+
+    assert_eq!(job(&cli, &[], "false").code, Some(1));
+    let seen = block_on(breaker.snapshot());
+    assert_eq!((seen.state, seen.policy_mismatch), (fleetbreak::State::Open, false));
+    assert_eq!(job(&cli, &[], "true").code, Some(75));
+}
+
+#[test]
+fn a_given_policy_applies_from_lines_or_a_file() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    file.write_all(toml::to_string(&lasting()).unwrap().as_bytes()).unwrap();
+
+    job(&cli, &["--policy", "probes = 3", "--policy", "shadow = true"], "true").success();
+    let expected = Policy::builder().probes(3).shadow(true).build().unwrap();
+    assert_eq!(cli.json(&["show", "job"])["policy"], json!(expected));
+    job(&cli, &["--policy-file", file.path().to_str().unwrap()], "true").success();
+    assert_eq!(cli.json(&["show", "job"])["policy"], json!(lasting()));
+
+    let refused = |options: &[&str], cause| job(&cli, options, "echo ran").assert_error(cause);
+    refused(&["--policy", "probes = 0"], "`probes` must be from 1 to 100");
+    refused(&["--policy", "probes = 1", "--policy", "prbes = 1"], "line 2: unknown field `prbes`");
+    refused(&["--policy-file", "no-such.toml"], "cannot read no-such.toml");
+}
+
+#[test]
+fn a_slow_probe_keeps_its_slot_and_its_success_closes_the_circuit() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let policy = "trip = { failure_count = 1 }\nopen_for = '100ms'\nsuccesses_to_close = 1";
+    assert_eq!(job(&cli, &["--policy", policy], "false").code, Some(1));
+    eventually("a probe is due", || cli.json(&["show", "job"])["state"] == "half_open");
+
+    let probe = held_job(&cli, 0);
+    // Longer than a lease.
+    std::thread::sleep(secs(4));
+    assert_eq!(job(&cli, &[], "true").code, Some(75));
+    let_go(probe).success();
+    assert_eq!(cli.json(&["show", "job"])["state"], "closed");
+}
+
+#[test]
+fn a_program_that_cannot_start_and_an_ignored_code_are_not_failures() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let missing = cli.run(&["run", "job", "--", "no-such-program"]);
+    assert!(missing.code == Some(127) && missing.stderr.contains("no-such-program"), "{missing:?}");
+    assert_eq!(cli.run(&["run", "job", "--", "/"]).code, Some(126));
+    assert_eq!(job(&cli, &["--ignore", "2,64"], "exit 64").code, Some(64));
+    assert_eq!(counted(&cli, ["ignored", "failed"]), [3, 0]);
+}
+
+#[test]
+fn a_signal_reaches_the_program_and_the_call_counts_as_dropped() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let running = held_job(&cli, 0);
+    running.signal("TERM");
+    assert_eq!(running.finish().code, Some(143));
+
+    let mut typed =
+        cli.on_terminal("exec $CLI run job -- sh -c 'sleep 1; echo begun; exec sleep 60'");
+    typed.line_with("begun");
+    typed.child.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    assert_eq!(typed.finish().code, Some(130));
+    assert_eq!(counted(&cli, ["dropped", "failed"]), [2, 0]);
+}
+
+#[test]
+fn a_dead_or_frozen_redis_does_not_stop_the_program() {
+    let frozen = Server::start(&[]);
+    frozen.freeze();
+    for url in [nobody_listens(), frozen.url()] {
+        let ran = job(&Cli(&url), &[], "echo ran; exit 3");
+        println!("with Redis out of reach, `run` took {:?}", ran.took);
+        assert_eq!((ran.code, &*ran.stdout), (Some(3), "ran\n"));
+        assert!(ran.stderr.contains("running unguarded"), "{ran:?}");
+    }
+}
+
+#[test]
+fn the_outcome_is_delivered_though_redis_restarts_or_was_down_at_the_start() {
+    let mut server = Server::start(&[]);
+    let url = server.url();
+    let cli = Cli(&url);
+    let guarded = held_job(&cli, 1);
+    // Long enough for its breaker to go idle, so that nothing notices the restart.
+    std::thread::sleep(secs(2));
+    server.kill();
+    let unguarded = held_job(&cli, 1);
+    server.restart();
+    // A store that has just been refused does not try again at once.
+    std::thread::sleep(secs(1));
+
+    assert_eq!(let_go(guarded).stderr, "");
+    assert_eq!(counted(&cli, ["failed"]), [1]);
+    assert_eq!(let_go(unguarded).stderr.lines().count(), 1);
+    assert_eq!(counted(&cli, ["failed"]), [2]);
+}
+
+#[test]
+fn an_outcome_that_cannot_be_delivered_is_reported_and_the_exit_code_stands() {
+    let mut server = Server::start(&[]);
+    let running = held_job(&Cli(&server.url()), 0);
+    server.kill();
+    let ran = let_go(running);
+    assert!(ran.code == Some(0) && ran.stderr.contains("may not have been counted"), "{ran:?}");
+}

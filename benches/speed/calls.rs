@@ -48,6 +48,7 @@ pub fn run(fleet: &Fleet) {
         ours.push(Contender::new("`Fleet::get`, then `call`", |nth| {
             drive(fleet.get(black_box("healthy")).unwrap().call(async || healthy(nth))).is_ok()
         }));
+        ours.push(Contender::new("No breaker", |nth| healthy(nth).is_ok()));
         race(title, threads, ours, peers(healthy));
     }
     race("One call in ten fails, 1 thread", 1, ours(&unsteady, flaky), peers(flaky));

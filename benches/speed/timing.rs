@@ -6,7 +6,7 @@ use std::sync::Barrier;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-const ROUNDS: usize = 15;
+const ROUNDS: usize = 9;
 /// Several ticks, so that a round pays its share of the syncer's work.
 const ROUND_TIME: Duration = Duration::from_millis(150);
 

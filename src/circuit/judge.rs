@@ -75,6 +75,17 @@ pub(crate) fn awaits_minimum(policy: &Policy, window: &Counts) -> bool {
     })
 }
 
+/// How many more failures `window` can take and meet no rule, in whatever order they come.
+pub(crate) fn harmless_failures(policy: &Policy, window: &Counts) -> u64 {
+    let tripping = policy.rules().iter().map(|rule| match *rule {
+        Rule::FailureRate { share, .. } => share.of(window.calls()),
+        Rule::FailureCount(limit) => limit,
+        Rule::Consecutive(_) => 0,
+        Rule::SlowCallRate { .. } => u64::MAX,
+    });
+    tripping.min().unwrap_or(0).saturating_sub(window.failed).saturating_sub(1)
+}
+
 /// Whether the retry budget has room for one more.
 pub(crate) fn may_retry(policy: &Policy, window: &Counts) -> bool {
     window.retried < RETRIES_ALWAYS_ALLOWED

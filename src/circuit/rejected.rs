@@ -1,21 +1,28 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::Millis;
+
 /// A call was turned away without being run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{refusal}; try again in {retry_after:?}")]
+#[derive(Clone, Copy, PartialEq, Eq, thiserror::Error)]
+#[error("{refusal}; try again in {:?}", self.retry_after())]
 pub struct Rejected {
     refusal: Refusal,
-    retry_after: Duration,
+    wait: Millis,
 }
 
 impl Rejected {
     #[inline]
-    pub(crate) const fn new(refusal: Refusal, retry_after: Duration) -> Self {
-        Self { refusal, retry_after }
+    pub(crate) const fn new(refusal: Refusal, wait: Millis) -> Self {
+        Self { refusal, wait }
+    }
+
+    pub(crate) fn wait(&self) -> Millis {
+        self.wait
     }
 
     /// Why.
+    #[inline]
     pub fn refusal(&self) -> Refusal {
         self.refusal
     }
@@ -25,7 +32,16 @@ impl Rejected {
     /// A busy breaker reads no clock to reject a call, so there it can be up to 100 ms too long.
     /// Where no end is known, as for a circuit forced open until released, it is a polite interval.
     pub fn retry_after(&self) -> Duration {
-        self.retry_after
+        Duration::from_millis(self.wait)
+    }
+}
+
+impl fmt::Debug for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rejected")
+            .field("refusal", &self.refusal)
+            .field("retry_after", &self.retry_after())
+            .finish()
     }
 }
 

@@ -185,6 +185,11 @@ impl Share {
         Err(PolicyError::new(setting, problem))
     }
 
+    /// This share of `whole`, rounded down.
+    pub fn of(self, whole: u64) -> u64 {
+        (u128::from(whole) * u128::from(self.0) / u128::from(Self::WHOLE)) as u64
+    }
+
     pub fn is_met(self, part: u64, whole: u64) -> bool {
         part > 0
             && u128::from(part) * u128::from(Self::WHOLE) >= u128::from(whole) * u128::from(self.0)

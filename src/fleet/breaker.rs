@@ -69,9 +69,9 @@ impl Breaker {
     {
         let ticket = match self.core.try_admit() {
             Some(decided) => decided?,
-            None => Box::pin(self.core.admit(Attempt::First)).await?,
+            None => self.core.admit_boxed(Attempt::First).await?,
         };
-        let held = Held::new(&*self.core, ticket);
+        let mut held = Held::new(&*self.core, ticket);
         let result = match held.probe_scope() {
             None => work().await,
             Some(scope) => Box::pin(scope.around(async { work().await })).await,
@@ -106,7 +106,7 @@ impl Breaker {
         work: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, CallError<E>> {
-        let held = Held::new(&*self.core, self.core.admit_blocking()?);
+        let mut held = Held::new(&*self.core, self.core.admit_blocking()?);
         let result = match held.probe_scope() {
             None => work(),
             Some(scope) => scope.around_blocking(work),
@@ -166,7 +166,7 @@ impl Breaker {
     }
 
     async fn acquire_slowly(&self, attempt: Attempt) -> Result<Permit, Rejected> {
-        Box::pin(self.core.admit(attempt)).await.map(|ticket| Permit::new(&self.core, ticket))
+        self.core.admit_boxed(attempt).await.map(|ticket| Permit::new(&self.core, ticket))
     }
 
     /// Opens the circuit for `pause`, up to an hour, because the dependency asked for one, as with

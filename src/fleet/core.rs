@@ -1,6 +1,5 @@
-//! One breaker in one process: the lock-free path for busy calls, and the way in to the rest.
+//! One breaker in one process: its lock-free part, its worker, and callers' waits for the store.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -9,120 +8,73 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
+use super::busy::Busy;
 use super::events::Event;
 use super::extras::{Extras, Note};
-use super::gate::{Gate, Sign, sheds};
-use super::lanes::Lanes;
 use super::link::Link;
 use super::permit::Held;
 use super::syncer::Syncer;
-use super::worker::{Admission, Attempt, End, Ticket, Wake, Worker, micros};
+use super::ticket::Ticket;
+use super::worker::{Admission, Attempt, End, Wake, Worker};
 use super::{Outcome, Snapshot};
-use crate::circuit::{Policy, Refusal, Rejected, Ruling, State};
+use crate::circuit::{Policy, Rejected, State};
 use crate::clock::{before, block_on};
 
 pub(super) struct Core {
-    gate: Gate,
-    lanes: Lanes,
-    /// Two settings of the policy, where the lock-free path can read them.
-    shadow: AtomicBool,
-    slower_than_micros: AtomicU64,
+    /// Padded, so that neither the lock nor the `Arc`'s counts share a cache line with the gate.
+    pub busy: CachePadded<Busy>,
     pub extras: Extras,
     pub name: Arc<str>,
     pub syncer: Syncer,
     pub wake: Notify,
     this: Weak<Self>,
-    /// Padded, so that neither it nor the `Arc`'s counts share a cache line with the gate.
-    worker: CachePadded<Mutex<Worker>>,
+    worker: Mutex<Worker>,
 }
 
 impl Core {
     pub fn new(name: &str, policy: Policy, syncer: Syncer) -> Arc<Self> {
-        let worker = Worker::new(syncer.link().worker, policy.clone(), syncer.link().clock.now());
-        let core = Arc::new_cyclic(|this| Self {
-            gate: Gate::default(),
-            lanes: Lanes::default(),
-            shadow: AtomicBool::default(),
-            slower_than_micros: AtomicU64::default(),
+        let busy = Busy::default();
+        busy.set_policy(&policy);
+        let worker = Worker::new(syncer.link().worker, policy, syncer.link().clock.now());
+        Arc::new_cyclic(|this| Self {
+            busy: CachePadded::new(busy),
             extras: Extras::default(),
             name: name.into(),
             syncer,
             wake: Notify::new(),
             this: Weak::clone(this),
-            worker: CachePadded::new(Mutex::new(worker)),
-        });
-        core.set_policy(policy);
-        core
+            worker: Mutex::new(worker),
+        })
     }
 
-    /// Decides a first attempt from the gate, if the gate knows.
+    /// Decides a first attempt without the lock, if that can be done.
     #[inline]
     pub fn try_admit(&self) -> Option<Result<Ticket, Rejected>> {
-        if let Some(generation) = self.gate.plain_pass()
-            && let Some(lane) = self.lanes.existing()
-        {
-            lane.admitted.bump();
-            return Some(Ok(Ticket::Counted { generation }));
+        match self.busy.pass() {
+            Some(ticket) => Some(Ok(ticket)),
+            None => self.busy.admit(&*self.link().clock),
         }
-        self.try_admit_by_sign()
-    }
-
-    fn try_admit_by_sign(&self) -> Option<Result<Ticket, Rejected>> {
-        let rejected = match self.gate.get() {
-            Sign::Ask => return None,
-            Sign::Reject(it) if it.refusal() == Refusal::Probing && self.is_inside_probe() => {
-                return Some(Ok(Ticket::Uncounted));
-            }
-            Sign::Reject(rejected) => rejected,
-            Sign::Pass { generation, shed, timed } => {
-                let lane = self.lanes.mine();
-                if !sheds(shed, lane.admitted.get() + lane.rejected.get()) {
-                    lane.admitted.bump();
-                    let started = timed.then(|| self.link().clock.now());
-                    return Some(Ok(Ticket::counted(generation, started)));
-                }
-                Ruling::ask_again(Refusal::Ramp)
-            }
-        };
-        self.lanes.mine().rejected.bump();
-        Some(self.unless_shadow(rejected))
-    }
-
-    /// Counts a success without the lock, if the gate allows.
-    #[inline]
-    pub fn try_succeed(&self, ticket: Ticket) -> bool {
-        match (ticket, self.lanes.existing()) {
-            (Ticket::Counted { generation }, Some(lane)) if self.gate.passes(generation) => {
-                lane.succeeded.bump();
-                true
-            }
-            _ => self.try_succeed_otherwise(ticket),
-        }
-    }
-
-    fn try_succeed_otherwise(&self, ticket: Ticket) -> bool {
-        if !ticket.generation().is_some_and(|generation| self.gate.passes(generation)) {
-            return ticket == Ticket::Uncounted;
-        }
-        let lane = self.lanes.mine();
-        lane.succeeded.bump();
-        if let Ticket::Timed { started, .. } = ticket {
-            let took = micros(self.link().clock.now()).saturating_sub(started);
-            if took > self.slower_than_micros.load(Relaxed) {
-                lane.slow.bump();
-            }
-        }
-        true
     }
 
     #[inline]
     pub fn admit_blocking(&self) -> Result<Ticket, Rejected> {
-        self.try_admit().unwrap_or_else(|| block_on(self.admit(Attempt::First)))
+        self.try_admit().unwrap_or_else(|| self.block_on_admit())
+    }
+
+    #[cold]
+    fn block_on_admit(&self) -> Result<Ticket, Rejected> {
+        block_on(self.admit(Attempt::First))
+    }
+
+    /// Boxed, so that the callers' futures stay small.
+    #[cold]
+    pub fn admit_boxed(&self, attempt: Attempt) -> BoxFuture<'_, Result<Ticket, Rejected>> {
+        Box::pin(self.admit(attempt))
     }
 
     /// Decides an attempt under the lock, after one wait for the store if that is needed.
-    pub async fn admit(&self, attempt: Attempt) -> Result<Ticket, Rejected> {
-        let attempt = if self.is_inside_probe() { Attempt::InsideProbe } else { attempt };
+    async fn admit(&self, attempt: Attempt) -> Result<Ticket, Rejected> {
+        let attempt = if self.busy.scope().is_entered() { Attempt::InsideProbe } else { attempt };
         let is_silent = || self.link().is_silent(&self.name);
         let decided = match self.with_worker(|worker, now| worker.admit(attempt, now, is_silent)) {
             Admission::Decided(decided) => decided,
@@ -140,26 +92,20 @@ impl Core {
                 decided
             }
         };
-        decided.or_else(|rejected| self.unless_shadow(rejected))
+        decided.or_else(|rejected| self.busy.unless_shadow(rejected))
     }
 
     pub fn would_reject_retry(&self) -> bool {
         let refusal = self.with_worker(|worker, now| worker.retry_refusal(now));
-        refusal.is_some_and(|rejected| self.unless_shadow(rejected).is_err())
-    }
-
-    #[inline]
-    fn unless_shadow(&self, rejected: Rejected) -> Result<Ticket, Rejected> {
-        if self.shadow.load(Relaxed) && rejected.refusal() != Refusal::Forced {
-            return Ok(Ticket::Uncounted);
-        }
-        Err(rejected)
+        refusal.is_some_and(|rejected| self.busy.unless_shadow(rejected).is_err())
     }
 
     /// Takes a ticket back. If the caller should wait for the store to know, returns that wait.
-    #[cold]
-    pub fn end(&self, ticket: Ticket, end: End) -> Option<BoxFuture<'static, ()>> {
-        self.change_and_deliver(|worker, now| worker.end(ticket, end, now))
+    pub fn report(&self, ticket: Ticket, outcome: Outcome) -> Option<BoxFuture<'static, ()>> {
+        if self.busy.report(ticket, outcome, &*self.link().clock) {
+            return None;
+        }
+        self.change_and_deliver(|worker, now| worker.end(ticket, End::Reported(outcome), now))
     }
 
     /// Takes back a ticket whose holder was dropped.
@@ -175,6 +121,7 @@ impl Core {
     }
 
     /// `change` says whether its caller should wait for the next sync.
+    #[cold]
     fn change_and_deliver(
         &self,
         change: impl FnOnce(&mut Worker, Duration) -> bool,
@@ -210,12 +157,13 @@ impl Core {
     pub fn with_worker<T>(&self, act: impl FnOnce(&mut Worker, Duration) -> T) -> T {
         let mut worker = self.worker.lock();
         let now = self.link().clock.now();
-        worker.catch_up(self.lanes.totals(), now);
+        worker.catch_up(self.busy.totals(), now);
         if self.link().is_stopped() {
             worker.go_alone(now);
         }
         let result = act(&mut worker, now);
-        self.gate.set(worker.sign(now));
+        let (sign, harmless_failures) = worker.sign(now);
+        self.busy.set(sign, harmless_failures);
         match worker.take_wake() {
             Wake::Nothing => {}
             Wake::Loop => self.wake.notify_one(),
@@ -241,7 +189,7 @@ impl Core {
 
     pub fn note(&self, note: Note) {
         self.extras.note(note);
-        if self.gate.get() == Sign::Ask {
+        if self.busy.is_off() {
             self.with_worker(Worker::touch);
         }
     }
@@ -273,8 +221,7 @@ impl Core {
 
     pub fn set_policy(&self, policy: Policy) {
         self.with_worker(|worker, _| {
-            self.shadow.store(policy.settings().shadow, Relaxed);
-            self.slower_than_micros.store(policy.slower_than().map_or(u64::MAX, micros), Relaxed);
+            self.busy.set_policy(&policy);
             worker.set_policy(policy);
         });
     }
@@ -295,38 +242,5 @@ impl Core {
     #[inline]
     pub fn link(&self) -> &Link {
         self.syncer.link()
-    }
-
-    pub fn probe_scope(&self) -> ProbeScope {
-        ProbeScope(std::ptr::from_ref(self).addr())
-    }
-
-    fn is_inside_probe(&self) -> bool {
-        PROBING.try_with(|scopes| scopes.contains(&self.probe_scope())).unwrap_or(false)
-    }
-}
-
-tokio::task_local! {
-    /// The breakers whose probe the running code is part of.
-    static PROBING: Vec<ProbeScope>;
-}
-
-/// Marks code as part of one breaker's probe.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct ProbeScope(usize);
-
-impl ProbeScope {
-    pub async fn around<F: Future>(self, work: F) -> F::Output {
-        PROBING.scope(self.with_outer(), work).await
-    }
-
-    pub fn around_blocking<T>(self, work: impl FnOnce() -> T) -> T {
-        PROBING.sync_scope(self.with_outer(), work)
-    }
-
-    fn with_outer(self) -> Vec<Self> {
-        let mut scopes = PROBING.try_with(Vec::clone).unwrap_or_default();
-        scopes.push(self);
-        scopes
     }
 }

@@ -14,6 +14,8 @@ pub(super) struct Lanes(ThreadLocal<Box<CachePadded<Lane>>>);
 pub(super) struct Lane {
     pub admitted: Counter,
     pub succeeded: Counter,
+    pub failed: Counter,
+    pub ignored: Counter,
     pub slow: Counter,
     pub rejected: Counter,
 }
@@ -51,6 +53,8 @@ impl Lanes {
         let mut totals = Counts::default();
         for lane in &self.0 {
             totals.succeeded += lane.succeeded.get();
+            totals.failed += lane.failed.get();
+            totals.ignored += lane.ignored.get();
             totals.slow += lane.slow.get();
             totals.rejected += lane.rejected.get();
             totals.admitted += lane.admitted.get();

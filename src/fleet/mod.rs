@@ -1,7 +1,7 @@
 //! One process's part in the fleet.
 //!
 //! ```text
-//! call ──> Breaker ──> Core: a gate (one atomic load) and per-thread counters
+//! call ──> Breaker ──> Busy: a gate (one atomic load) and per-thread counters
 //!                        │ anything unusual                   ▲ a new gate
 //!                        ▼                                    │
 //!                      Worker: what this process knows, behind a lock; no I/O
@@ -12,6 +12,7 @@
 
 mod breaker;
 mod builder;
+mod busy;
 mod core;
 mod error;
 mod events;
@@ -27,8 +28,10 @@ mod metrics;
 mod operate;
 mod permit;
 mod registry;
+mod scope;
 mod snapshot;
 mod syncer;
+mod ticket;
 mod worker;
 
 pub use breaker::Breaker;

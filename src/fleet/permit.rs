@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::core::{Core, ProbeScope};
-use super::worker::{End, Ticket};
+use super::core::Core;
+use super::scope::ProbeScope;
+use super::ticket::Ticket;
+use super::worker::End;
 use crate::clock::block_on;
 
 /// What a call's result says about the dependency.
@@ -73,7 +75,7 @@ impl Permit {
 
     /// The call had this outcome.
     #[inline]
-    pub fn report(self, outcome: Outcome) -> Delivery {
+    pub fn report(mut self, outcome: Outcome) -> Delivery {
         Delivery(self.0.report(outcome))
     }
 
@@ -146,17 +148,17 @@ impl<C: Deref<Target = Core>> Held<C> {
 
     #[inline]
     pub fn probe_scope(&self) -> Option<ProbeScope> {
-        self.ticket.is_probe().then(|| self.core.probe_scope())
+        self.ticket.is_probe().then(|| self.core.busy.scope())
     }
 
     /// Records `outcome`. If the caller should wait for the store to have it, returns that wait.
     #[inline]
-    pub fn report(mut self, outcome: Outcome) -> Option<BoxFuture<'static, ()>> {
+    pub fn report(&mut self, outcome: Outcome) -> Option<BoxFuture<'static, ()>> {
         self.if_dropped = None;
-        if outcome == Outcome::Success && self.core.try_succeed(self.ticket) {
+        if outcome == Outcome::Success && self.core.busy.succeed(self.ticket) {
             return None;
         }
-        self.core.end(self.ticket, End::Reported(outcome))
+        self.core.report(self.ticket, outcome)
     }
 }
 

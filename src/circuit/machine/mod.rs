@@ -57,11 +57,11 @@ impl Ruling {
     pub const PASS: Self = Self::Pass { shed: 0 };
 
     pub const fn ask_again(refusal: Refusal) -> Rejected {
-        Rejected::new(refusal, Duration::from_millis(ASK_AGAIN))
+        Rejected::new(refusal, ASK_AGAIN)
     }
 
     fn reject(refusal: Refusal, wait: Millis) -> Self {
-        Self::Reject(Rejected::new(refusal, Duration::from_millis(wait)))
+        Self::Reject(Rejected::new(refusal, wait))
     }
 }
 

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Grant, Worker, micros};
+use super::{Grant, Worker};
 use crate::circuit::{Circuit, Counts, Refusal, Rejected, Ruling, State, judge};
-use crate::fleet::gate::{Generation, Sign, sheds};
+use crate::fleet::gate::{Sign, sheds};
+use crate::fleet::ticket::{Generation, Ticket};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::fleet) enum Attempt {
@@ -14,46 +15,6 @@ pub(in crate::fleet) enum Attempt {
     Retry,
     /// Made by code that is itself running as this breaker's probe.
     InsideProbe,
-}
-
-/// What an admitted call hands back when it ends.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::fleet) enum Ticket {
-    Counted {
-        generation: Generation,
-    },
-    /// Counted, under a slow-call rule. `started` is in microseconds.
-    Timed {
-        generation: Generation,
-        started: u64,
-    },
-    /// A retry, a call inside a probe, or one that only shadow mode let through.
-    Uncounted,
-    Probe {
-        lease: u64,
-    },
-}
-
-impl Ticket {
-    #[inline]
-    pub fn counted(generation: Generation, started: Option<Duration>) -> Self {
-        match started {
-            None => Self::Counted { generation },
-            Some(started) => Self::Timed { generation, started: micros(started) },
-        }
-    }
-
-    pub fn generation(self) -> Option<Generation> {
-        match self {
-            Self::Counted { generation } | Self::Timed { generation, .. } => Some(generation),
-            Self::Uncounted | Self::Probe { .. } => None,
-        }
-    }
-
-    #[inline]
-    pub fn is_probe(self) -> bool {
-        matches!(self, Self::Probe { .. })
-    }
 }
 
 pub(in crate::fleet) enum Admission {
@@ -85,7 +46,7 @@ impl Worker {
             && self.ruling(now) == Ruling::PASS;
         let counted = counts_now.then(|| {
             self.count(&Counts::with(|counts| counts.admitted = 1), now);
-            Ticket::Counted { generation: self.generation }
+            Ticket::counted(self.generation, None)
         });
         let (grant, lease) = oneshot::channel();
         self.waiting.admissions.push(grant);
@@ -116,7 +77,7 @@ impl Worker {
     ) -> Result<Ticket, Rejected> {
         let probing = Ruling::ask_again(Refusal::Probing);
         let rejected = match self.ruling(now) {
-            Ruling::Pass { .. } if attempt == Attempt::InsideProbe => return Ok(Ticket::Uncounted),
+            Ruling::Pass { .. } if attempt == Attempt::InsideProbe => return Ok(Ticket::UNCOUNTED),
             Ruling::Pass { shed }
                 if self.pace.is_busy(now) && sheds(shed, self.pace.next_call()) =>
             {
@@ -131,7 +92,7 @@ impl Worker {
             Ruling::Reject(rejected) => rejected,
         };
         if attempt == Attempt::InsideProbe && rejected == probing {
-            return Ok(Ticket::Uncounted);
+            return Ok(Ticket::UNCOUNTED);
         }
         self.count(&Counts::with(|counts| counts.rejected = 1), now);
         self.pace.saw_rejection(now);
@@ -171,7 +132,7 @@ impl Worker {
             return Err(Ruling::ask_again(Refusal::RetryBudget));
         }
         self.count(&Counts::with(|counts| counts.retried = 1), now);
-        Ok(Ticket::Uncounted)
+        Ok(Ticket::UNCOUNTED)
     }
 
     /// Whether this worker's own circuit decides, in place of the fleet's.
@@ -194,23 +155,25 @@ impl Worker {
         }
     }
 
-    /// What callers may do without the lock, until this is next asked.
-    pub fn sign(&self, now: Duration) -> Sign {
+    /// What callers may do without the lock until this is next asked, and how many of their calls
+    /// may fail meanwhile.
+    pub fn sign(&self, now: Duration) -> (Sign, u64) {
         let is_cached = !self.alone && !self.policy.is_strict() && self.view.is_fresh(now);
         if !(is_cached && self.pace.is_busy(now)) {
-            return Sign::Ask;
+            return (Sign::Ask, 0);
         }
-        match self.ruling(now) {
-            Ruling::Reject(rejected) => Sign::Reject(rejected),
-            Ruling::Pass { shed } if !self.pace.has_prompts() && !self.success_may_trip(now) => {
-                let timed = self.policy.slower_than().is_some();
-                Sign::Pass { generation: self.generation, shed, timed }
-            }
-            Ruling::Pass { .. } | Ruling::Probe => Sign::Ask,
+        let shed = match self.ruling(now) {
+            Ruling::Reject(rejected) => return (Sign::Reject(rejected), 0),
+            Ruling::Pass { shed } if !self.pace.has_prompts() => shed,
+            Ruling::Pass { .. } | Ruling::Probe => return (Sign::Ask, 0),
+        };
+        let window = self.expected(now).0.window;
+        if judge::awaits_minimum(&self.policy, &window) {
+            return (Sign::Ask, 0);
         }
-    }
-
-    fn success_may_trip(&self, now: Duration) -> bool {
-        judge::awaits_minimum(&self.policy, &self.expected(now).0.window)
+        let timed = self.policy.slower_than().is_some();
+        let sign = Sign::Pass { generation: self.generation, shed, timed };
+        let is_prompt = self.pace.failures.has_room(now);
+        (sign, if is_prompt { 0 } else { judge::harmless_failures(&self.policy, &window) })
     }
 }

@@ -15,7 +15,7 @@ mod view;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(super) use admit::{Admission, Attempt, Ticket};
+pub(super) use admit::{Admission, Attempt};
 use outbox::Outbox;
 pub(super) use outbox::workers_in;
 use own::Own;
@@ -29,8 +29,8 @@ pub(super) use view::decode;
 
 use super::core::Core;
 use super::events::EventKind;
-use super::gate::Generation;
 use super::permit::Held;
+use super::ticket::Generation;
 use crate::circuit::{Circuit, Counts, Policy, State, Turn};
 
 /// How often a busy breaker sends its counts.

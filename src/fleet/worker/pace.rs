@@ -25,11 +25,14 @@ pub(super) struct Budget {
 }
 
 impl Budget {
+    pub fn has_room(&self, now: Duration) -> bool {
+        self.full_at + TICK <= now + TICK * FEW
+    }
+
     pub fn take(&mut self, now: Duration) -> bool {
-        let full_at = self.full_at.max(now) + TICK;
-        let has_room = full_at <= now + TICK * FEW;
+        let has_room = self.has_room(now);
         if has_room {
-            self.full_at = full_at;
+            self.full_at = self.full_at.max(now) + TICK;
         }
         has_room
     }

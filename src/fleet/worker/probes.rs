@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::{End, Ticket, Worker, micros};
+use super::{End, Worker, micros};
 use crate::circuit::{Circuit, Counts, LEASE, Turn, Verdict};
 use crate::fleet::Outcome;
-use crate::fleet::gate::Generation;
+use crate::fleet::ticket::{Generation, Ticket};
 
 pub(super) struct Probe {
     lease: u64,
@@ -27,7 +27,13 @@ enum Stage {
 
 impl Worker {
     fn new_lease(&mut self) -> u64 {
-        u64::from(self.id) << 32 | self.pace.next_call() & u64::from(u32::MAX)
+        let serial = self.pace.next_call() as u32;
+        self.lease_of(serial)
+    }
+
+    /// A lease's id in the fleet, from the lower half of it that a ticket carries.
+    pub(super) fn lease_of(&self, serial: u32) -> u64 {
+        u64::from(self.id) << 32 | u64::from(serial)
     }
 
     pub(super) fn start_own_probe(&mut self, now: Duration) -> Ticket {
@@ -36,7 +42,7 @@ impl Worker {
             circuit.lease(turn, false, lease);
         });
         self.probes.push(Probe { lease, shared: None, stage: Stage::Running, since: now });
-        Ticket::Probe { lease }
+        Ticket::probe(lease as u32)
     }
 
     /// Takes a probe's verdict, and says whether the store should hear of it.
@@ -91,8 +97,8 @@ impl Worker {
     }
 
     /// Learns from the shared circuit which bids won, and which verdicts have arrived. Returns the
-    /// leases to hand to at most `callers` callers.
-    pub(super) fn review_probes(&mut self, callers: usize, now: Duration) -> Vec<u64> {
+    /// tickets to hand to at most `callers` callers.
+    pub(super) fn review_probes(&mut self, callers: usize, now: Duration) -> Vec<Ticket> {
         let circuit = &self.view.circuit;
         self.probes.retain(|probe| probe.stage == Stage::Running || circuit.holds(probe.lease));
         let mut won = Vec::new();
@@ -100,7 +106,7 @@ impl Worker {
             (probe.stage, probe.since) = (Stage::Ended(Verdict::Void), now);
             if won.len() < callers {
                 probe.stage = Stage::Running;
-                won.push(probe.lease);
+                won.push(Ticket::probe(probe.lease as u32));
             }
         }
         self.outbox.add(&Counts::with(|counts| counts.admitted = won.len() as u64), now);

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Ticket, Worker, micros};
+use super::{Worker, micros};
 use crate::circuit::{Counts, Evidence, State, judge};
 use crate::fleet::Outcome;
+use crate::fleet::ticket::{Role, Ticket};
 
 /// How a ticket came back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,11 +35,12 @@ impl End {
 impl Worker {
     /// Counts the end of a call, and says whether its caller should wait for the store to have it.
     pub fn end(&mut self, ticket: Ticket, end: End, now: Duration) -> bool {
-        let is_slow = match ticket {
-            Ticket::Probe { lease } => return self.end_probe(lease, end, now),
-            _ if ticket.generation() != Some(self.generation) => return false,
-            Ticket::Timed { started, .. } => self.is_slow(micros(now).saturating_sub(started)),
-            Ticket::Counted { .. } | Ticket::Uncounted => false,
+        let is_slow = match ticket.role() {
+            Role::Probe { lease } => return self.end_probe(self.lease_of(lease), end, now),
+            Role::Counted { generation, started } if generation == self.generation => {
+                started.is_some_and(|started| self.is_slow(started.micros_until(now)))
+            }
+            Role::Counted { .. } | Role::Uncounted => return false,
         };
         self.touch(now);
         self.count(&end.counts(is_slow), now);

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::{Activity, Grant, TRUST, Ticket, Waiters, Worker};
+use super::{Activity, Grant, TRUST, Waiters, Worker};
 use crate::circuit::{Circuit, Counts, LINGER, Turn, judge};
+use crate::fleet::ticket::Ticket;
 use crate::store::{Batch, Reading, Record, StoreError, Swap};
 
 /// Swaps to try in a row. Each loss means that another worker won, so the fleet moves on anyway.
@@ -106,9 +107,8 @@ impl Worker {
     ) -> Result<Plan, StoreError> {
         let stored = self.read(reading, now)?;
         self.served.admissions.retain(|caller| !caller.is_closed());
-        let leases = self.review_probes(self.served.admissions.len(), now);
-        let callers = self.served.admissions.drain(..leases.len());
-        let probes = callers.zip(leases.into_iter().map(|lease| Ticket::Probe { lease })).collect();
+        let tickets = self.review_probes(self.served.admissions.len(), now);
+        let probes = self.served.admissions.drain(..tickets.len()).zip(tickets).collect();
 
         let policy = self.policy.clone();
         let turn = Turn { now: reading.now, policy: &policy, worker: self.id };

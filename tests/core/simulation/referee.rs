@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fleetbreak::store::Reading;
-use fleetbreak::{Counts, Outcome, Refusal};
+use fleetbreak::{Counts, Outcome, Refusal, Rejected};
 use serde_json::Value;
 
+use super::tell;
 use crate::support::{ms, secs};
 
 /// What happened in a run.
@@ -39,8 +40,9 @@ pub struct Referee {
     pub is_calm: bool,
     /// From when every call must be let through.
     pub recovered_at: Duration,
-    /// From the store's answer to a force until the next release is sent.
-    pub is_forced: bool,
+    /// From the store's answer to a force until the next release is sent: how long it lasts, which
+    /// tells it from earlier ones.
+    pub force: Option<Duration>,
     pub coverage: Coverage,
     /// Set by checks that run inside a store request, where the fleet would catch a panic.
     broken: Option<String>,
@@ -70,6 +72,7 @@ impl Referee {
         let record = &reading.record;
         if std::mem::replace(&mut self.version, record.version) != record.version {
             let body: Value = serde_json::from_str(&record.body).unwrap_or_default();
+            tell(now, format_args!("stored at {}: {}", reading.now, record.body));
             let open = &body["phase"]["open"];
             let leases = open["trial"]["leases"].as_array().into_iter().flatten();
             self.lease_ends = leases.map(|lease| lease["until"].as_u64().unwrap()).collect();
@@ -97,23 +100,24 @@ impl Referee {
         assert!(waited <= limit, "a caller waited {waited:?}");
     }
 
-    pub fn rejected(&mut self, worker: usize, refusal: Refusal, now: Duration) {
-        assert!(now < self.recovered_at, "still rejecting at {now:?}: {refusal}");
-        if refusal == Refusal::Forced {
+    pub fn rejected(&mut self, worker: usize, why: Rejected, now: Duration) {
+        assert!(now < self.recovered_at, "worker {worker} still rejects at {now:?}: {why}");
+        if why.refusal() == Refusal::Forced {
             self.coverage.forced_rejections += 1;
-            self.workers[worker].knows_force |= self.is_forced;
+            self.workers[worker].knows_force |=
+                self.force.is_some_and(|force| force.abs_diff(why.retry_after()) < secs(3_600));
         }
     }
 
     pub fn releasing(&mut self) {
-        self.is_forced = false;
+        self.force = None;
         self.workers.iter_mut().for_each(|worker| worker.knows_force = false);
     }
 
     pub fn admitted(&mut self, worker: usize, is_probe: bool, asked_at: Duration, now: Duration) {
         self.coverage.calls += 1;
         self.coverage.probes += u64::from(is_probe);
-        assert!(!self.workers[worker].knows_force, "a forced state was forgotten at {now:?}");
+        assert!(!self.workers[worker].knows_force, "worker {worker} forgot a force at {now:?}");
         assert!(!is_probe || now < self.recovered_at, "still probing at {now:?}");
         if let Some(tripped_at) = self.tripped_at.filter(|_| self.is_calm && !is_probe) {
             // Promise 3. A burst of changes can make a hint wait for the next tick.

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::referee::{Coverage, Referee};
+use super::tell;
 use crate::rig::NAME;
 use crate::support::{ms, secs};
 use crate::wire::{Fault, Hub, Wire};
@@ -110,6 +111,7 @@ impl World {
         let fleet = Fleet::builder(wire.clone()).clock(process.clone()).build();
         let breaker = fleet.breaker(NAME, self.policy.clone()).unwrap();
         let id = self.referee.lock().add_worker();
+        tell(self.clock.now(), format_args!("worker {id} starts"));
         Worker { id, wire, fleet, breaker, process, born: self.clock.now(), _alive: alive }
     }
 
@@ -146,7 +148,7 @@ impl World {
         let asked_at = self.clock.now();
         let permit = match self.timed(&fleet, breaker.acquire()).await {
             Ok(permit) => permit,
-            Err(why) => return self.referee.lock().rejected(id, why.refusal(), self.clock.now()),
+            Err(why) => return self.referee.lock().rejected(id, why, self.clock.now()),
         };
         let began = self.clock.now();
         self.referee.lock().admitted(id, permit.is_probe(), asked_at, began);
@@ -169,10 +171,11 @@ impl World {
 
     /// Forces the circuit open and releases it, now and then; last of all, a release that succeeds.
     async fn operate(self, breaker: Breaker) {
-        while self.clock.now() + secs(5) < STORM {
+        for days in (1..).take_while(|_| self.clock.now() + secs(5) < STORM) {
             self.sleep(between(0, 4_000)).await;
-            let is_forced = breaker.force(Force::open()).await.is_ok();
-            self.referee.lock().is_forced = is_forced;
+            let lasting = secs(86_400) * days;
+            let is_forced = breaker.force(Force::open().lasting(lasting)).await.is_ok();
+            self.referee.lock().force = is_forced.then_some(lasting);
             self.sleep(between(0, 2_500)).await;
             self.referee.lock().releasing();
             let _ = if coin() { breaker.reset().await } else { Ok(()) };
@@ -187,7 +190,8 @@ impl World {
     fn strike(&self, workers: &[Worker]) {
         let victim = fastrand::usize(..workers.len());
         let faults = [Fault::LosesHints, Fault::Refuses, Fault::Drops, Fault::LosesReplies];
-        match fastrand::u8(..12) {
+        let kind = fastrand::u8(..12);
+        match kind {
             0 | 1 => workers[victim].wire.line().fault = one_of(&faults),
             2 => {
                 let fault = one_of(&faults);
@@ -201,6 +205,9 @@ impl World {
             10 => self.hub.step_clock(fastrand::i64(-60_000..=60_000)),
             _ => {}
         }
+        let lines = workers.iter().map(|worker| (worker.id, worker.wire.line()));
+        let lines: Vec<_> = lines.map(|(id, line)| (id, line.fault, line.delay)).collect();
+        tell(self.clock.now(), format_args!("strike {kind}; the lines are {lines:?}"));
     }
 
     fn audit(&self, workers: &[Worker], is_final: bool) {
@@ -223,6 +230,7 @@ pub fn run(seed: u64) -> Coverage {
     fastrand::seed(seed);
     let clock = ManualClock::new();
     let (policy, probes_allowed, is_strict) = random_policy();
+    tell(clock.now(), format_args!("{policy:?}"));
     let is_calm = fastrand::u8(..4) == 0;
     let mut referee = Referee::default();
     (referee.probes_allowed, referee.is_strict) = (probes_allowed, is_strict);

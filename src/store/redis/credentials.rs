@@ -1,6 +1,7 @@
 use std::fmt;
+use std::panic::AssertUnwindSafe;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, FutureExt};
 use redis::RedisConnectionInfo;
 
 use super::fault::Fault;
@@ -53,7 +54,11 @@ impl Login {
     pub async fn credentials(&self) -> Result<Option<Credentials>, Fault> {
         match self {
             Self::Fixed(credentials) => Ok(credentials.clone()),
-            Self::Rotating(fetch) => fetch().await.map(Some),
+            Self::Rotating(fetch) => {
+                // It may be running on the fleet's thread, which must outlive it.
+                let fetched = AssertUnwindSafe(async { fetch().await }).catch_unwind().await;
+                fetched.map_err(|_| Fault::unavailable("fetching credentials panicked"))?.map(Some)
+            }
         }
     }
 }

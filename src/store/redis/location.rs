@@ -170,3 +170,31 @@ fn database(number: &str) -> Parsed<u32> {
 fn decode(text: &str) -> Parsed<String> {
     percent_decode_str(text).decode_utf8().map(Into::into).map_err(|_| UNESCAPED)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tcp(host: &str, port: u16) -> Address {
+        Address::Tcp(host.into(), port)
+    }
+
+    #[test]
+    fn a_port_defaults_to_that_of_the_kind_of_server() {
+        let servers = |url| Location::parse(url).unwrap().servers;
+        assert_eq!(servers("redis://[::1]/"), Servers::Single(tcp("::1", 6379)));
+        let seeds = vec![tcp("node_a", 6379), tcp("::1", 7000)];
+        assert_eq!(servers("redis+cluster://node_a,[::1]:7000/0"), Servers::Cluster { seeds });
+        let (seeds, service) = (vec![tcp("a", 26379), tcp("b", 1)], "my service".into());
+        let sentinel = Servers::Sentinel { seeds, service, credentials: None };
+        assert_eq!(servers("redis+sentinel://u:p@a,b:1/my%20service"), sentinel);
+    }
+
+    #[test]
+    fn a_password_may_hold_what_cannot_be_mistaken() {
+        let credentials = |url| Location::parse(url).unwrap().credentials;
+        assert_eq!(credentials("redis://u:a:b@c,+=@host"), Some(Credentials::new("u", "a:b@c,+=")));
+        assert_eq!(credentials("unix:///s?pass=a+b%26c="), Some(Credentials::password("a+b&c=")));
+        assert_eq!(credentials("redis://:@host"), None);
+    }
+}

@@ -67,6 +67,11 @@ impl Node {
         self.losses.subscribe()
     }
 
+    /// Starts to connect, if there is no connection.
+    pub fn warm_up(&self) {
+        self.connection();
+    }
+
     /// Waits for a connection, which [`send`](Self::send) would do too.
     pub async fn connect(&self) -> Result<(), Fault> {
         self.connection().outcome().await.map(drop).map_err(|fault| fault.at(&self.endpoint))

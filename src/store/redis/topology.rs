@@ -18,6 +18,8 @@ use super::node::{Node, Request};
 /// same one, which may be back while those who would know are not.
 const WAIT_FOR_NEWS: Duration = Duration::from_millis(300);
 const WAIT_FOR_GUIDE: Duration = Duration::from_secs(1);
+/// So many shards are connected to at once, while callers still allow for a first connection.
+const WARM_SHARDS: usize = 16;
 
 pub(super) type Shard = (RangeInclusive<u16>, Arc<Node>);
 
@@ -90,7 +92,7 @@ impl Topology {
     }
 
     async fn ask_around(self: Arc<Self>) -> Result<(), Fault> {
-        let guides = self.known.lock().guides_in_turn();
+        let guides = self.known.lock().guides_in_turn(&self.directory.seeds);
         let answers = guides.into_iter().map(|guide| self.ask(guide)).collect();
         let (guide, layout) = first_to_succeed(answers).await?;
         self.known.lock().adopt(guide, layout, &self.directory);
@@ -118,13 +120,15 @@ impl Known {
     }
 
     /// One guide is followed for as long as its word works, so that two who differ cannot send a
-    /// worker back and forth.
-    fn guides_in_turn(&mut self) -> VecDeque<Address> {
+    /// worker back and forth. The seeds come next: their names may outlive every other address.
+    fn guides_in_turn(&mut self, seeds: &[Address]) -> Vec<Address> {
         if self.shards.iter().any(|(_, node)| node.is_failing()) {
             let followed = self.guides.pop_front();
             self.guides.extend(followed);
         }
-        self.guides.clone()
+        let mut guides = Vec::from(self.guides.clone());
+        guides.sort_by_key(|guide| (Some(guide) != self.guides.front(), !seeds.contains(guide)));
+        guides
     }
 
     fn adopt(&mut self, guide: Address, layout: Layout, directory: &Directory) {
@@ -137,7 +141,10 @@ impl Known {
         let primaries = layout.primaries.iter().map(|(_, address)| address);
         let in_use: HashSet<_> = self.guides.iter().chain(primaries).collect();
         self.nodes.retain(|address, _| in_use.contains(address));
-        let primaries = layout.primaries.into_iter();
+        let (is_first, primaries) = (self.shards.is_empty(), layout.primaries.into_iter());
         self.shards = primaries.map(|(slots, at)| (slots, self.node(&at, directory))).collect();
+        if is_first {
+            self.shards.iter().take(WARM_SHARDS).for_each(|(_, node)| node.warm_up());
+        }
     }
 }

@@ -7,9 +7,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 
+use redis::{FromRedisValue, InfoDict};
 use tempfile::TempDir;
 
 use super::eventually;
+use super::redis::try_query;
 
 /// Names another server binary to test against, such as an older Redis or Valkey.
 pub const BINARY_VARIABLE: &str = "FLEETBREAK_TEST_SERVER";
@@ -39,6 +41,18 @@ impl Server {
         format!("redis://127.0.0.1:{}", self.port)
     }
 
+    /// Runs one command on a connection of its own, as the default user.
+    #[track_caller]
+    pub fn query<T: FromRedisValue>(&self, command: &[&str]) -> T {
+        try_query(&self.url(), command).unwrap()
+    }
+
+    /// One field of `INFO`, or nothing if it is not there.
+    #[track_caller]
+    pub fn info(&self, field: &str) -> String {
+        self.query::<InfoDict>(&["INFO", "all"]).get(field).unwrap_or_default()
+    }
+
     pub fn freeze(&self) {
         signal(&self.child, "STOP");
     }
@@ -53,7 +67,8 @@ impl Server {
         self.child.wait().unwrap();
     }
 
-    /// Kills the server if it is running, and starts it again on the same port, empty.
+    /// Kills the server if it is running, and starts it again on the same port: empty, unless it
+    /// was told to persist.
     pub fn restart(&mut self) {
         self.kill();
         self.child = spawn(self.port, &self.args, self.dir.path());

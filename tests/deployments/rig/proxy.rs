@@ -1,0 +1,149 @@
+//! A TCP proxy on loopback that delays, swallows and loses what passes through it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::support::server::free_port;
+
+pub struct Proxy {
+    pub port: u16,
+    state: Arc<Mutex<State>>,
+    runtime: Option<Runtime>,
+}
+
+#[derive(Default)]
+struct State {
+    server_port: u16,
+    round_trip: Duration,
+    handshake: Duration,
+    accepted: usize,
+    /// Connections are numbered as they are accepted. Those below this pass nothing on.
+    silent_below: usize,
+    lose_reply_to: Option<&'static str>,
+}
+
+enum Fate {
+    Pass,
+    Swallow,
+    Close,
+}
+
+impl Proxy {
+    pub fn to(server_port: u16) -> Self {
+        let port = free_port();
+        let state = Arc::new(Mutex::new(State { server_port, ..State::default() }));
+        let listener = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let runtime = Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+        let shared = Arc::clone(&state);
+        runtime.spawn(async move {
+            let listener = TcpListener::from_std(listener).unwrap();
+            while let Ok((client, _)) = listener.accept().await {
+                tokio::spawn(relay(client, Arc::clone(&shared)));
+            }
+        });
+        Self { port, state, runtime: Some(runtime) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    /// Sends new connections to another server, as a change in DNS would.
+    pub fn lead_to(&self, server_port: u16) {
+        self.state.lock().server_port = server_port;
+    }
+
+    /// Adds `round_trip` to each exchange, and `handshake` to the start of each connection.
+    pub fn delay(&self, round_trip: Duration, handshake: Duration) {
+        let mut state = self.state.lock();
+        (state.round_trip, state.handshake) = (round_trip, handshake);
+    }
+
+    /// Every connection, old or new, stays open and passes nothing on.
+    pub fn swallow_everything(&self) {
+        self.state.lock().silent_below = usize::MAX;
+    }
+
+    /// The connections that exist now stay silent for good. New ones work.
+    pub fn pass_only_new_connections(&self) {
+        let mut state = self.state.lock();
+        state.silent_below = state.accepted;
+    }
+
+    /// Delivers the next request that holds `text`, and closes its connection in place of the reply.
+    pub fn lose_reply_to(&self, text: &'static str) {
+        self.state.lock().lose_reply_to = Some(text);
+    }
+
+    pub fn connections(&self) -> usize {
+        self.state.lock().accepted
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.runtime.take().unwrap().shutdown_background();
+    }
+}
+
+async fn relay(client: TcpStream, state: Arc<Mutex<State>>) {
+    let (number, server_port, handshake, one_way) = {
+        let mut state = state.lock();
+        state.accepted += 1;
+        (state.accepted - 1, state.server_port, state.handshake, state.round_trip / 2)
+    };
+    sleep(handshake).await;
+    let Ok(server) = TcpStream::connect(("127.0.0.1", server_port)).await else { return };
+    let [(from_client, to_client), (from_server, to_server)] = [client, server].map(|socket| {
+        let _ = socket.set_nodelay(true);
+        socket.into_split()
+    });
+    let loses_reply = AtomicBool::new(false);
+    let usual = || if number < state.lock().silent_below { Fate::Swallow } else { Fate::Pass };
+    let request = |bytes: &[u8]| {
+        let is_marked = |text: &mut &str| String::from_utf8_lossy(bytes).contains(*text);
+        loses_reply.fetch_or(state.lock().lose_reply_to.take_if(is_marked).is_some(), Relaxed);
+        usual()
+    };
+    let reply = |_: &[u8]| if loses_reply.load(Relaxed) { Fate::Close } else { usual() };
+    tokio::select! {
+        () = pump(from_client, to_server, one_way, request) => {}
+        () = pump(from_server, to_client, one_way, reply) => {}
+    }
+}
+
+async fn pump(
+    mut from: OwnedReadHalf,
+    mut to: OwnedWriteHalf,
+    delay: Duration,
+    fate: impl Fn(&[u8]) -> Fate,
+) {
+    let (wire, mut in_flight) = mpsc::unbounded_channel();
+    let read = async move {
+        let mut buffer = vec![0; 1 << 16];
+        while let Ok(length @ 1..) = from.read(&mut buffer).await {
+            match fate(&buffer[..length]) {
+                Fate::Pass => drop(wire.send((Instant::now() + delay, buffer[..length].to_vec()))),
+                Fate::Swallow => {}
+                Fate::Close => break,
+            }
+        }
+    };
+    let write = async {
+        while let Some((arrival, bytes)) = in_flight.recv().await {
+            sleep_until(arrival).await;
+            let _ = to.write_all(&bytes).await;
+        }
+    };
+    tokio::join!(read, write);
+}

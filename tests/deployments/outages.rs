@@ -102,13 +102,12 @@ fn a_fleet_leaves_a_demoted_server_when_its_address_leads_to_another() {
 
 #[test]
 fn a_fleet_rides_out_a_server_that_is_loading() {
-    // A log that takes a minute to replay, until the delay is lifted.
-    let mut server = Server::start(&["--appendonly", "yes", "--key-load-delay", "200"]);
-    server.query::<()>(&["EVAL", "for _ = 1, 300000 do redis.call('INCR', 'n') end", "0"]);
+    // A log that takes ten seconds to replay.
+    let mut server = Server::start(&["--appendonly", "yes", "--key-load-delay", "300"]);
+    server.query::<()>(&["EVAL", "for _ = 1, 30000 do redis.call('INCR', 'n') end", "0"]);
     let mut drill = Drill::start(&server.url());
     server.restart();
     drill.ride_out("LOADING");
-    server.query::<()>(&["CONFIG", "SET", "key-load-delay", "0"]);
     eventually("it has loaded", || server.info("loading") == "0");
     drill.recover();
 }

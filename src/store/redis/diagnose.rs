@@ -56,7 +56,8 @@ pub(super) async fn diagnose(router: &Router, keys: &Keys) -> Vec<Diagnosis> {
 
     let (version, checked, pubsub, eviction) = join4(
         worst(&primaries, version),
-        in_time(check(router, keys)),
+        // On other connections, so that a write that stalls or is turned away spoils nothing else.
+        in_time(check(&router.afresh(), keys)),
         in_time(pubsub(router, keys)),
         worst(&primaries, eviction),
     )

@@ -1,2 +1,17 @@
+//! Commands, the HTTP client, the middleware, the tower layers and the orders example.
+
 #[path = "../support/mod.rs"]
 mod support;
+
+mod bodies;
+mod client;
+mod commands;
+mod grpc;
+mod layers;
+mod middleware;
+mod orders;
+mod retries;
+mod rig;
+mod scopes;
+mod settings;
+mod upstream;

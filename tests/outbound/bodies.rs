@@ -1,0 +1,165 @@
+//! How a response's body decides its call, and the JSON helper.
+
+use std::error::Error as _;
+use std::future::ready;
+
+use fleetbreak::State;
+use fleetbreak::http::{ErrorKind, Phase};
+use futures_util::{FutureExt, TryStreamExt};
+
+use crate::rig::{OPEN_FOR, Rig, builder, plain, printed};
+use crate::support::{ms, secs};
+use crate::upstream::{Step, Upstream, cut_short, drip, json, reply, status};
+
+#[tokio::test]
+async fn a_healthy_response_counts_when_its_body_ends_or_is_dropped() {
+    let rig = Rig::new();
+    let upstream = Upstream::start([status(200), status(200), reply(204, &[], "")]).await;
+    let client = rig.client();
+    let read = client.get(&upstream.url).send().await.unwrap();
+    let dropped = client.get(&upstream.url).send().await.unwrap();
+    assert_eq!(rig.tally().await, (0, 0));
+    let mut chunks = read.bytes_stream();
+    while chunks.try_next().await.unwrap().is_some() {}
+    assert_eq!(rig.tally().await, (1, 0));
+    drop(dropped);
+    let _empty = client.get(&upstream.url).send().await.unwrap();
+    assert_eq!(rig.tally().await, (3, 0));
+}
+
+#[tokio::test]
+async fn a_body_that_stalls_or_breaks_is_a_failure() {
+    let rig = Rig::new();
+    let (client, upstream) = (rig.client(), Upstream::start([drip(1), cut_short()]).await);
+    let stalled = client.get(&upstream.url).send().await.unwrap();
+    let error = rig.stall(stalled.bytes(), ready(()), secs(30)).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut(Phase::Body));
+    let error = client.get(&upstream.url).send().await.unwrap().bytes().await.unwrap_err();
+    assert_eq!((error.kind(), rig.tally().await), (ErrorKind::Transport(Phase::Body), (0, 2)));
+}
+
+#[tokio::test]
+async fn a_body_that_drips_runs_out_of_the_total_timeout() {
+    let rig = Rig::new();
+    let upstream = Upstream::start([drip(100)]).await;
+    let mut response = rig.client().get(&upstream.url).send().await.unwrap();
+    for _ in 0..4 {
+        assert!(response.chunk().now_or_never().is_none());
+        rig.clock.advance(secs(7));
+        upstream.release();
+        assert_eq!(response.chunk().await.unwrap().unwrap(), "x");
+    }
+    let error = rig.stall(response.chunk(), ready(()), secs(2)).await.unwrap_err();
+    assert_eq!((error.kind(), rig.tally().await), (ErrorKind::TimedOut(Phase::Body), (0, 1)));
+}
+
+#[tokio::test]
+async fn a_slow_reader_is_not_a_failure() {
+    let rig = Rig::new();
+    let upstream = Upstream::start([drip(3)]).await;
+    let mut response = rig.client().get(&upstream.url).send().await.unwrap();
+    for _ in 0..3 {
+        rig.clock.advance(secs(60));
+        upstream.release();
+        assert_eq!(response.chunk().await.unwrap().unwrap(), "x");
+    }
+    assert_eq!((response.chunk().await.unwrap(), rig.tally().await), (None, (1, 0)));
+}
+
+#[tokio::test]
+async fn a_slow_reader_is_not_a_failure_under_the_timeout_of_the_users_own_client() {
+    let rig = Rig::new();
+    let own = plain(reqwest::Client::builder()).timeout(secs(600)).build().unwrap();
+    let upstream = Upstream::start([status(200)]).await;
+    let response = builder(rig.guard()).wrap(own).unwrap().get(&upstream.url).send().await.unwrap();
+    tokio::time::pause();
+    tokio::time::sleep(secs(601)).await;
+    assert_eq!(response.bytes().await.unwrap_err().kind(), ErrorKind::TimedOut(Phase::Body));
+    assert_eq!(rig.tally().await, (0, 0));
+}
+
+#[tokio::test]
+async fn giving_up_on_a_stalled_body_is_not_a_success() {
+    let rig = Rig::new();
+    let upstream = Upstream::start([drip(1)]).await;
+    let response = rig.client().get(&upstream.url).send().await.unwrap();
+    assert!(response.bytes().now_or_never().is_none());
+    let counts = rig.counts().await;
+    assert_eq!((counts.finished(), counts.dropped), (0, 1));
+}
+
+#[tokio::test]
+async fn a_stream_is_judged_at_its_first_chunk_and_has_an_idle_timeout() {
+    let rig = Rig::opening_at(1);
+    let (client, upstream) = (rig.client(), Upstream::start([status(500), drip(100)]).await);
+    client.get(&upstream.url).send().await.unwrap();
+    rig.clock.advance(OPEN_FOR);
+
+    let mut probe = client.get(&upstream.url).streaming().send().await.unwrap();
+    assert_eq!(rig.state().await, State::HalfOpen);
+    for _ in 0..5 {
+        assert!(probe.chunk().now_or_never().is_none());
+        rig.clock.advance(secs(30) - ms(1));
+        upstream.release();
+        assert_eq!(probe.chunk().await.unwrap().unwrap(), "x");
+        assert_eq!(rig.state().await, State::Closed);
+    }
+    let error = rig.stall(probe.chunk(), ready(()), secs(30)).await.unwrap_err();
+    assert_eq!((error.phase(), rig.state().await), (Some(Phase::Body), State::Closed));
+}
+
+#[tokio::test]
+async fn json_is_asked_for_and_null_is_a_value() {
+    let rig = Rig::new();
+    let script = [json("\u{feff}7"), json("null"), reply(204, &[], "")];
+    let (client, upstream) = (rig.client(), Upstream::start(script).await);
+    for expected in [Some(7), None, None] {
+        assert_eq!(client.get(&upstream.url).fetch_json::<Option<u32>>().await.unwrap(), expected);
+    }
+    assert!(upstream.requests()[0].contains("accept: application/json\r\n"));
+    assert_eq!(rig.tally().await, (3, 0));
+}
+
+#[tokio::test]
+async fn a_200_that_is_not_the_json_expected_is_a_failure_and_is_not_retried() {
+    let rig = Rig::new();
+    let bodies = ["<html>Back soon</html>", r#"{"other": 1}"#, ""];
+    let (client, upstream) = (rig.retrying_client(), Upstream::start(bodies.map(json)).await);
+    for body in bodies {
+        let error = client.get(&upstream.url).fetch_json::<u32>().await.unwrap_err();
+        assert_eq!((error.kind(), error.excerpt()), (ErrorKind::Decode, Some(body)));
+        assert!(error.source().unwrap().is::<serde_json::Error>());
+    }
+    assert_eq!((rig.tally().await, upstream.hits()), ((0, 3), 3));
+}
+
+#[tokio::test]
+async fn the_status_is_checked_first_and_its_error_has_an_excerpt() {
+    let rig = Rig::new();
+    let page = format!("no\nkey=hunter2 {}", "é".repeat(5000));
+    let upstream = Upstream::start([reply(404, &[], &page)]).await;
+    let error = rig.client().get(&upstream.url).fetch_json::<u32>().await.unwrap_err();
+    assert_eq!(error.to_string(), "upstream: the response has status 404 Not Found");
+    let excerpt = error.excerpt().unwrap();
+    assert!(excerpt.starts_with("no key=hunter2 é") && excerpt.len() < 520, "{excerpt}");
+    assert!(!printed(&error).contains("hunter2"));
+    assert_eq!(rig.tally().await, (1, 0));
+}
+
+#[tokio::test]
+async fn a_body_over_the_limit_is_refused_whether_or_not_its_length_is_declared() {
+    let rig = Rig::new();
+    let undeclared = |body| vec![Step::Send(format!("HTTP/1.1 200 OK\r\n\r\n{body}"))];
+    let huge =
+        vec![Step::Send("HTTP/1.1 200 OK\r\ncontent-length: 16777217\r\n\r\n".into()), Step::Hold];
+    let script = [json("1234"), undeclared("1234"), json("12345"), undeclared("12345"), huge];
+    let upstream = Upstream::start(script).await;
+    let (small, usual) = (builder(rig.guard().max_body(4)).build().unwrap(), rig.client());
+    for _ in 0..2 {
+        assert_eq!(small.get(&upstream.url).fetch_json::<u32>().await.unwrap(), 1234);
+    }
+    for client in [&small, &small, &usual] {
+        let error = client.get(&upstream.url).fetch_json::<u32>().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::TooLarge);
+    }
+}

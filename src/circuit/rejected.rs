@@ -17,6 +17,7 @@ impl Rejected {
         Self { refusal, wait }
     }
 
+    #[inline]
     pub(crate) fn wait(&self) -> Millis {
         self.wait
     }

@@ -106,7 +106,11 @@ impl Breaker {
         work: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, CallError<E>> {
-        let mut held = Held::new(&*self.core, self.core.admit_blocking()?);
+        let ticket = match self.core.try_admit() {
+            Some(decided) => decided?,
+            None => self.core.block_on_admit()?,
+        };
+        let mut held = Held::new(&*self.core, ticket);
         let result = match held.probe_scope() {
             None => work(),
             Some(scope) => scope.around_blocking(work),
@@ -138,7 +142,8 @@ impl Breaker {
     /// If the call must not be made.
     #[inline]
     pub fn acquire_blocking(&self) -> Result<Permit, Rejected> {
-        self.core.admit_blocking().map(|ticket| Permit::new(&self.core, ticket))
+        let block = || self.core.block_on_admit().map(|ticket| Permit::new(&self.core, ticket));
+        self.try_acquire().unwrap_or_else(block)
     }
 
     /// Asks to try a failed call again, for a retry loop of your own.

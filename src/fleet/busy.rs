@@ -42,8 +42,15 @@ impl Busy {
             && self.lanes.existing().inspect(|lane| lane.succeeded.bump()).is_some()
     }
 
-    /// Decides a first attempt, if the gate knows.
+    /// The usual way of being turned away.
     #[inline]
+    pub fn reject(&self) -> Option<Rejected> {
+        let rejected = self.gate.plain_rejection().filter(|_| !self.shadow.load(Relaxed))?;
+        self.lanes.existing()?.rejected.bump();
+        Some(rejected)
+    }
+
+    /// Decides any first attempt that the gate can.
     pub fn admit(&self, clock: &dyn Clock) -> Option<Result<Ticket, Rejected>> {
         let rejected = match self.gate.get() {
             Sign::Ask => return None,

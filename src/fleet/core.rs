@@ -48,21 +48,23 @@ impl Core {
     }
 
     /// Decides a first attempt without the lock, if that can be done.
-    #[inline]
+    #[inline(always)]
     pub fn try_admit(&self) -> Option<Result<Ticket, Rejected>> {
-        match self.busy.pass() {
-            Some(ticket) => Some(Ok(ticket)),
-            None => self.busy.admit(&*self.link().clock),
+        if let Some(ticket) = self.busy.pass() {
+            return Some(Ok(ticket));
+        }
+        if let Some(rejected) = self.busy.reject() {
+            return Some(Err(rejected));
+        }
+        // Taken apart and put together again, so that the usual answers stay in registers.
+        match self.busy.admit(&*self.link().clock)? {
+            Ok(ticket) => Some(Ok(ticket)),
+            Err(rejected) => Some(Err(Rejected::new(rejected.refusal(), rejected.wait()))),
         }
     }
 
-    #[inline]
-    pub fn admit_blocking(&self) -> Result<Ticket, Rejected> {
-        self.try_admit().unwrap_or_else(|| self.block_on_admit())
-    }
-
     #[cold]
-    fn block_on_admit(&self) -> Result<Ticket, Rejected> {
+    pub fn block_on_admit(&self) -> Result<Ticket, Rejected> {
         block_on(self.admit(Attempt::First))
     }
 

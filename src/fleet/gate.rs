@@ -39,6 +39,13 @@ impl Gate {
         (word as u32 == PASS as u32).then_some(Ticket(word))
     }
 
+    /// The rejection, if the circuit is simply open.
+    #[inline]
+    pub fn plain_rejection(&self) -> Option<Rejected> {
+        let word = self.0.load(Relaxed);
+        (word as u16 == REJECT as u16).then_some(Rejected::new(Refusal::Open, word >> WAIT_SHIFT))
+    }
+
     /// Whether `ticket` is a plain pass, and the gate still gives out the same.
     #[inline]
     pub fn still_gives(&self, ticket: Ticket) -> bool {

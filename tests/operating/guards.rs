@@ -34,7 +34,7 @@ fn the_command_serves_loopback_and_takes_no_orders_by_default() {
     let redis = Redis::start();
     let fleet = redis.fleet();
     used(&fleet, "rates", 1, 0);
-    let (_dashboard, url) = Cli(&redis.url).dashboard(&["--allow-host", "ops.example.com"]);
+    let (dashboard, url) = Cli(&redis.url).dashboard(&["--allow-host", "ops.example.com"]);
     assert_eq!(fetch(CLIENT.get(&url).header("host", "ops.example.com")).0, 200);
     for token in ["", TOKEN] {
         let (status, why) =
@@ -42,6 +42,8 @@ fn the_command_serves_loopback_and_takes_no_orders_by_default() {
         assert!(status == 403 && why.contains("read-only"), "{status} {why}");
     }
     assert_eq!(state(&fleet), State::Closed);
+    dashboard.signal("TERM");
+    assert_eq!(dashboard.finish().code, Some(0));
 }
 
 #[test]

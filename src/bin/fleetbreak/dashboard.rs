@@ -1,5 +1,7 @@
 //! `dashboard`.
 
+use std::io;
+
 use fleetbreak::observe::Dashboard;
 use tokio::net::TcpListener;
 
@@ -31,12 +33,34 @@ pub async fn serve(target: &Target, options: Options) -> Result<(), Failure> {
     let listener = TcpListener::bind(&listen)
         .await
         .map_err(|error| Failure::Plain(format!("cannot listen on {listen}: {error}")))?;
-    let address = listener.local_addr()?;
+    let (address, stopped) = (listener.local_addr()?, stop_signal()?);
     print(format_args!("The dashboard is at http://{address}/ ({access})\n"))?;
     if !address.ip().is_loopback() {
         complain("anyone who can reach this address can read the dashboard, and it has no TLS");
     }
     let fleet = target.fleet.clone();
     tokio::spawn(async move { fleet.connect().await.map_err(|it| complain(Failure::from(it))) });
-    Ok(axum::serve(listener, dashboard.router()).await?)
+    tokio::select! {
+        served = axum::serve(listener, dashboard.router()) => Ok(served?),
+        () = stopped => Ok(()),
+    }
+}
+
+/// As the first process of a container, this would otherwise ignore both signals.
+#[cfg(unix)]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    use tokio::signal::unix::{SignalKind, signal};
+
+    let (mut term, mut int) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = term.recv() => {}
+            _ = int.recv() => {}
+        }
+    })
+}
+
+#[cfg(not(unix))]
+fn stop_signal() -> io::Result<impl Future<Output = ()>> {
+    Ok(std::future::pending())
 }

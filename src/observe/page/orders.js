@@ -49,11 +49,11 @@ async function sendOrder() {
 
 form.onchange = offerTerms;
 find("[type=button]", form).onclick = () => dialog.close();
-form.onsubmit = async (event) => {
+form.addEventListener("submit", async (event) => {
   event.preventDefault();
   submit.disabled = true;
   const problem = await sendOrder();
   submit.disabled = false;
   setText(find(".problem", form), problem);
   if (!problem) dialog.close();
-};
+});

@@ -24,7 +24,8 @@ impl<T, E, F: Fn(&Result<T, E>) -> Outcome + Clone> Classify<T, E> for F {
     }
 }
 
-/// The default classifier: `Ok` is a success, and `Err` a failure.
+/// The default classifier: `Ok` is a success, and `Err` a failure. It cannot look inside an error,
+/// so a stack with another breaker further in needs a classifier that ignores its rejections.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ErrorsFail;
 

@@ -8,8 +8,8 @@
 //! is. That takes an inner service that is `Clone` (`tower::buffer` makes one), but no request that
 //! is. Put load shedding and limits on the queue outside this layer.
 //!
-//! While the inner service is ready and a busy breaker is closed, a call clones no service and
-//! allocates nothing.
+//! While the inner service is ready and a busy breaker is closed, a call clones no service. If
+//! the breaker has a static name, it also allocates nothing.
 
 mod admit;
 mod any;

@@ -170,10 +170,7 @@ impl<C: Command> Run<'_, '_, C> {
             Some(Err(error)) => Err(Cause::Failed(error.into().into())),
             None => {
                 self.entry.breaker.note(Note::TimedOut);
-                // The allowance is short of a round figure by the time it took to be admitted.
-                Err(Cause::TimedOut(Duration::from_millis(
-                    allowance.as_micros().div_ceil(1000) as u64
-                )))
+                Err(Cause::TimedOut(allowance))
             }
         }
     }

@@ -79,3 +79,21 @@ impl Catalog {
         state.settings = settings;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{ManualClock, MemoryStore};
+
+    #[test]
+    fn names_are_forgotten_with_their_breakers_but_not_while_in_use() {
+        let fleet = Fleet::builder(MemoryStore::new()).clock(ManualClock::new()).max_breakers(16);
+        let catalog = Catalog::new(fleet.build(), Settings::default());
+        let in_use = catalog.look_up("in use").unwrap();
+        for name in 0..10_000 {
+            catalog.look_up(&name.to_string()).unwrap();
+        }
+        assert!(catalog.state.read().bulkheads.capacity() < 200);
+        assert!(Arc::ptr_eq(&in_use.bulkhead, &catalog.look_up("in use").unwrap().bulkhead));
+    }
+}

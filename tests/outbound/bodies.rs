@@ -39,6 +39,16 @@ async fn a_body_that_stalls_or_breaks_is_a_failure() {
 }
 
 #[tokio::test]
+async fn a_body_that_is_reset_is_a_failure() {
+    let rig = Rig::new();
+    let upstream = Upstream::start([[cut_short(), vec![Step::Hold, Step::Reset]].concat()]).await;
+    let response = rig.client().get(&upstream.url).send().await.unwrap();
+    upstream.release();
+    let error = response.bytes().await.unwrap_err();
+    assert_eq!((error.kind(), rig.tally().await), (ErrorKind::Transport(Phase::Body), (0, 1)));
+}
+
+#[tokio::test]
 async fn a_body_that_drips_runs_out_of_the_total_timeout() {
     let rig = Rig::new();
     let upstream = Upstream::start([drip(100)]).await;

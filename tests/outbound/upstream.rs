@@ -11,6 +11,8 @@ pub enum Step {
     Send(String),
     /// Waits for [`Upstream::release`].
     Hold,
+    /// Has the connection end with a reset.
+    Reset,
 }
 
 /// What to do with one request. The connection is closed at its end.
@@ -122,6 +124,7 @@ impl Server {
             match step {
                 Step::Send(text) => stream.write_all(text.as_bytes()).await.ok()?,
                 Step::Hold => self.releases.acquire().await.ok()?.forget(),
+                Step::Reset => stream.get_ref().set_zero_linger().ok()?,
             }
         }
         Some(())

@@ -48,7 +48,7 @@ fn one_range_each(mut shards: Vec<Shard>) -> Result<Vec<RangeInclusive<u16>>, Fa
 async fn check_at(router: &Router, key: String) -> Result<(), Fault> {
     // `EVAL` and `ASKING` are seldom needed, so the lack of either would otherwise show late.
     let mut eval = redis::cmd("EVAL");
-    eval.arg("return").arg(0);
+    eval.arg("return").arg(1).arg(&key);
     let seldom = Request { asking: router.is_cluster(), ..Request::repeatable(&eval) };
     let usual = CHECK.run::<()>(router, &key, &[], Delivery::Repeatable);
     let (usual, seldom) = join(usual, router.send(&key, seldom)).await;

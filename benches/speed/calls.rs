@@ -1,16 +1,18 @@
 //! What one guarded call costs, with Redis attached, beside the in-process breakers.
 
 use std::hint::black_box;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use failsafe::CircuitBreaker as _;
-use fleetbreak::{Breaker, Fleet, Outcome, Policy, Trip};
+use fleetbreak::{Breaker, Outcome, Policy, Trip};
 use layered::{Execute, Service as _, Stack as _};
 use recloser::Recloser;
 use seatbelt::{RecoveryInfo, ResilienceContext};
+use tokio::runtime::Runtime;
 
-use crate::support::redis::assert_no_store_errors;
-use crate::timing::{Contender, drive, race};
+use crate::support::redis::{Redis, assert_no_store_errors};
+use crate::timing::{Contender, drive, race, runtime};
 
 pub type Answer = Result<u64, ()>;
 
@@ -31,7 +33,8 @@ fn dead(_: u64) -> Answer {
     black_box(Err(()))
 }
 
-pub fn run(fleet: &Fleet) {
+pub fn run(redis: &Redis) {
+    let fleet = &redis.fleet();
     let policy = Policy::builder().open_for(HOUR).build().unwrap();
     let breaker = |name| fleet.breaker(name, policy.clone()).unwrap();
     let (up, unsteady, down) = (breaker("healthy"), breaker("flaky"), breaker("dead"));
@@ -106,6 +109,8 @@ pub fn seatbelt_layer() -> seatbelt::breaker::BreakerLayer<
     seatbelt::typestates::Set,
     seatbelt::typestates::Set,
 > {
+    static TIMERS: LazyLock<Runtime> = LazyLock::new(runtime);
+    let _timers = TIMERS.enter();
     let context = ResilienceContext::new(tick::Clock::new_tokio());
     seatbelt::breaker::Breaker::layer("peer", &context)
         .recovery_with(|answer: &Answer, _| match answer {

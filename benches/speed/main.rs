@@ -1,27 +1,57 @@
 //! Prints the tables in docs/performance.md. Arguments choose parts by name; with none, all but the
-//! ten-minute `soak` run.
+//! ten-minute `soak` run. It needs Linux, `redis-server`, and 10,000 file descriptors.
 
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
 mod calls;
+mod http;
+mod layers;
+mod meter;
+mod reach;
+mod scale;
+mod soak;
+mod store;
 mod timing;
+
+use std::env;
+use std::process::Command;
 
 use support::redis::Redis;
 
 type Part = (&'static str, fn(&Redis));
 
-const PARTS: [Part; 1] = [("calls", |redis| calls::run(&redis.fleet()))];
+const PARTS: [Part; 9] = [
+    ("calls", calls::run),
+    ("layers", layers::run),
+    ("http", http::run),
+    ("strict", store::strict),
+    ("load", store::load),
+    ("reach", reach::run),
+    ("workers", scale::workers),
+    ("breakers", scale::breakers),
+    ("soak", soak::run),
+];
+
+/// Each part runs in a process of its own, so that its memory and threads are its own.
+const PART_VARIABLE: &str = "FLEETBREAK_BENCH_PART";
 
 fn main() {
-    let chosen: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    if let Ok(url) = env::var(reach::LISTENER_VARIABLE) {
+        return reach::listen(&url);
+    }
+    if let Ok(part) = env::var(PART_VARIABLE) {
+        let (_, run) = PARTS.into_iter().find(|(name, _)| *name == part).unwrap();
+        return run(&Redis::local());
+    }
     let names = PARTS.map(|(name, _)| name);
+    let mut chosen: Vec<_> = env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     assert!(chosen.iter().all(|name| names.contains(&&**name)), "the parts are {names:?}");
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let _context = runtime.enter();
-    for (name, run) in PARTS {
-        if chosen.iter().any(|chosen| chosen == name) || (chosen.is_empty() && name != "soak") {
-            run(&Redis::local());
-        }
+    if chosen.is_empty() {
+        chosen.extend(names.into_iter().filter(|name| *name != "soak").map(String::from));
+    }
+    for part in chosen {
+        let status = Command::new(env::current_exe().unwrap()).env(PART_VARIABLE, part).status();
+        assert!(status.unwrap().success());
     }
 }

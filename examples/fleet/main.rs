@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --example fleet                                    # workers are tasks
 //! REDIS_URL=redis://127.0.0.1:6379 cargo run --example fleet   # workers are processes
+//! cargo run --example fleet --features dashboard               # watch it in a browser too
 //! ```
 
 mod timeline;
@@ -52,6 +53,8 @@ async fn main() -> anyhow::Result<()> {
     breaker.release().await?;
     breaker.reset().await?;
 
+    #[cfg(feature = "dashboard")]
+    serve_dashboard(&fleet).await?;
     let upstream = Upstream::start().await?;
     let (reports, mut outcomes) = mpsc::unbounded_channel();
     let mut workers = JoinSet::new();
@@ -79,5 +82,14 @@ async fn main() -> anyhow::Result<()> {
     }
     timeline.finish();
     workers.shutdown().await;
+    Ok(())
+}
+
+#[cfg(feature = "dashboard")]
+async fn serve_dashboard(fleet: &Fleet) -> anyhow::Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    println!("The dashboard is at http://{}/ while this runs.", listener.local_addr()?);
+    let dashboard = fleetbreak::observe::Dashboard::new(fleet).title(NAMESPACE);
+    tokio::spawn(axum::serve(listener, dashboard.router()).into_future());
     Ok(())
 }

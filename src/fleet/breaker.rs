@@ -159,7 +159,6 @@ impl Breaker {
     }
 
     /// Whether a retry would be rejected now, so that waiting to make one is pointless.
-    #[allow(dead_code, reason = "for commands and the HTTP client")]
     pub(crate) fn would_reject_retry(&self) -> bool {
         self.core.would_reject_retry()
     }
@@ -198,7 +197,6 @@ impl Breaker {
     }
 
     /// Counts something that happened around a call, for operators.
-    #[allow(dead_code, reason = "for commands and the HTTP client")]
     pub(crate) fn note(&self, note: Note) {
         self.core.note(note);
     }

@@ -92,7 +92,7 @@ impl Fleet {
 
     /// The breaker called `name` or, if this worker has none, one that it does not keep. An
     /// operator's order must not settle the policy of a breaker that the program makes later.
-    #[allow(dead_code, reason = "for the dashboard")]
+    #[cfg(feature = "dashboard")]
     pub(crate) fn get_or_borrow(&self, name: &str, policy: Policy) -> Breaker {
         let borrow = || Breaker { core: Core::new(name, policy, self.0.syncer.clone()) };
         self.get(name).unwrap_or_else(borrow)
@@ -166,7 +166,6 @@ impl Fleet {
         self.0.syncer.stop();
     }
 
-    #[allow(dead_code, reason = "for commands and the HTTP client")]
     pub(crate) fn clock(&self) -> &Arc<dyn Clock> {
         &self.link().clock
     }

@@ -38,7 +38,6 @@ pub use breaker::Breaker;
 pub use builder::FleetBuilder;
 pub use error::{CallError, Error};
 pub use events::{Event, EventKind, Events};
-#[allow(unused_imports, reason = "for commands and the HTTP client")]
 pub(crate) use extras::Note;
 pub use handle::Fleet;
 pub use health::Health;

@@ -108,7 +108,6 @@ impl Permit {
     }
 
     /// Adds the call's duration to the fleet's latency histogram. Call it before reporting.
-    #[allow(dead_code, reason = "for commands and the HTTP client")]
     pub(crate) fn took(&self, duration: Duration) {
         self.0.core.extras.time(duration);
     }

@@ -1,0 +1,115 @@
+//! What one worker asks of Redis.
+
+use std::time::{Duration, Instant};
+
+use fleetbreak::command::{self, Commands};
+use fleetbreak::{Consistency, Policy};
+use futures_util::future::join_all;
+use redis::io::tcp::TcpSettings;
+use redis::{IntoConnectionInfo, Script};
+
+use crate::meter::Rates;
+use crate::support::redis::{Redis, assert_no_store_errors};
+use crate::support::{ms, secs};
+use crate::timing::{runtime, table};
+
+/// Calls a second, and scripts a call.
+fn throughput(redis: &Redis, callers: usize, call: impl AsyncFn()) -> (f64, f64) {
+    const TIME: Duration = secs(3);
+    let (started, mut calls) = (Instant::now(), 0.0);
+    let caller = async |_| {
+        let mut calls = 0.0;
+        while started.elapsed() < TIME {
+            call().await;
+            calls += 1.0;
+        }
+        calls
+    };
+    let all = async { join_all((0..callers).map(caller)).await.into_iter().sum() };
+    let rates = Rates::during(redis, || calls = tokio::runtime::Handle::current().block_on(all));
+    let each_second = calls / TIME.as_secs_f64();
+    (each_second, rates.scripts / each_second)
+}
+
+/// Beside the least that a breaker with a script before and a script after each call could do.
+pub fn strict(redis: &Redis) {
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
+    let runtime = runtime.unwrap();
+    let _context = runtime.enter();
+    let fleet = redis.fleet();
+    let policy = Policy::builder().consistency(Consistency::Strict).build().unwrap();
+    let breaker = fleet.breaker("strict", policy).unwrap();
+
+    let info = redis.url.as_str().into_connection_info().unwrap();
+    let client =
+        redis::Client::open(info.set_tcp_settings(TcpSettings::default().set_nodelay(true)));
+    let connection = runtime.block_on(client.unwrap().get_multiplexed_async_connection()).unwrap();
+    let scripts = [
+        Script::new("return redis.call('HGET', KEYS[1], 'state')"),
+        Script::new("redis.call('HINCRBY', KEYS[1], 'ok', 1) redis.call('EXPIRE', KEYS[1], 60)"),
+    ];
+    let two_scripts = async || {
+        for script in &scripts {
+            script.key("peer").invoke_async::<()>(&mut connection.clone()).await.unwrap();
+        }
+    };
+
+    table(
+        "Strict mode",
+        &["Callers", "Calls/s", "Scripts a call", "Two bare scripts, calls/s", "Ratio"],
+    );
+    for callers in [1, 8, 64, 512] {
+        let call = async || breaker.call(async || Ok::<_, ()>(())).await.unwrap();
+        let (ours, scripts) = throughput(redis, callers, call);
+        let (theirs, _) = throughput(redis, callers, two_scripts);
+        println!("| {callers} | {ours:.0} | {scripts:.3} | {theirs:.0} | {:.2} |", ours / theirs);
+    }
+    assert_no_store_errors(&fleet);
+}
+
+pub fn load(redis: &Redis) {
+    let fleet = redis.fleet();
+    let size = |name: &str| {
+        let key = format!("fleetbreak:1:test/breaker/{name}");
+        redis.query::<u64>(&["MEMORY", "USAGE", &key, "SAMPLES", "0"])
+    };
+    table("One worker and one breaker", &["Traffic", "Calls/s", "Scripts/s", "Bytes in Redis"]);
+    let measure = |name: &str, call: &dyn Fn(u64)| {
+        let call_for = |time| {
+            let started = Instant::now();
+            (0..).take_while(|_| started.elapsed() < time).map(call).count() as f64
+        };
+        call_for(secs(2));
+        let mut calls = 0.0;
+        let rates = Rates::during(redis, || calls = call_for(secs(10)));
+        println!("| {name} | {:.0} | {:.1} | {} |", calls / 10.0, rates.scripts, size(name));
+    };
+    for (name, failures_in_ten, pause) in [
+        ("Healthy", 0, ms(0)),
+        ("Healthy, slower", 0, ms(5)),
+        ("Healthy, at the edge of quiet", 0, ms(100)),
+        ("10% failures", 1, ms(0)),
+        ("Dead upstream", 10, ms(0)),
+    ] {
+        let breaker = fleet.breaker(name, Policy::default()).unwrap();
+        measure(name, &|nth| {
+            let _ =
+                breaker.call_blocking(|| if nth % 10 < failures_in_ten { Err(()) } else { Ok(()) });
+            std::thread::sleep(pause);
+        });
+    }
+
+    // Commands add a latency histogram, which is largest when the times are spread widely.
+    let (commands, runtime, name) = (Commands::new(&fleet), runtime(), "Commands of 1 ms to 4 s");
+    measure(name, &|_| {
+        let (commands, takes) = (commands.clone(), ms(1).mul_f64((12.0 * fastrand::f64()).exp2()));
+        let work = move || async move {
+            tokio::time::sleep(takes).await;
+            Ok::<_, std::fmt::Error>(())
+        };
+        runtime.spawn(async move { commands.run(command::from_fn(name, work)).await });
+        runtime.block_on(async { tokio::time::sleep(ms(0)).await });
+    });
+    assert_no_store_errors(&fleet);
+}

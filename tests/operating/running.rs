@@ -152,7 +152,25 @@ fn a_dead_or_frozen_redis_does_not_stop_the_program() {
         println!("with Redis out of reach, `run` took {:?}", ran.took);
         assert_eq!((ran.code, &*ran.stdout), (Some(3), "ran\n"));
         assert!(ran.stderr.contains("running unguarded"), "{ran:?}");
+        // The wait is 1.5 s. A second one at the end would make it 3 s, however idle the machine.
+        let mut times = (0..3).map(|_| job(&Cli(&url), &[], "true").took);
+        assert!(ran.took < secs(3) || times.any(|took| took < secs(3)), "{ran:?}");
     }
+}
+
+#[test]
+fn the_outcome_is_delivered_if_a_frozen_redis_thaws_while_the_program_runs() {
+    let server = Server::start(&[]);
+    let url = server.url();
+    server.freeze();
+    let unguarded = held_job(&Cli(&url), 1);
+    server.thaw();
+    eventually("it has tried Redis again", || !server.info("cmdstat_hdel").is_empty());
+    // Nothing shows when it has read the reply.
+    std::thread::sleep(secs(2));
+
+    assert_eq!(let_go(unguarded).stderr.lines().count(), 1);
+    assert_eq!(counted(&Cli(&url), ["failed"]), [1]);
 }
 
 #[test]

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Trip, Window};
+use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, StoreError, Trip, Window};
+use tokio::time::{Instant, timeout};
 
 use crate::child::{self, Ending};
 use crate::failure::Failure;
 use crate::output::complain;
-use crate::target::{Target, patiently};
+use crate::target::{CONNECT_TIMEOUT, Target, patiently};
 use crate::words;
 
 /// `EX_TEMPFAIL` of sysexits.h: try again later.
@@ -68,8 +69,12 @@ impl Job {
 
 pub async fn run(Target { fleet, .. }: &Target, job: Job) -> Result<ExitCode, Failure> {
     let policy = job.given_policy()?;
-    let join = async || join(fleet, &job.name, policy.as_ref()).await;
-    let permit = match join().await {
+    let join = async |patience| {
+        let joined = timeout(patience, join(fleet, &job.name, policy.as_ref())).await;
+        joined.unwrap_or_else(|_| Err(StoreError::new("it did not answer in time").into()))
+    };
+    let started = Instant::now();
+    let permit = match join(CONNECT_TIMEOUT).await {
         Ok(breaker) => match breaker.acquire().await {
             Ok(permit) => Some(permit),
             Err(rejected) => {
@@ -81,17 +86,22 @@ pub async fn run(Target { fleet, .. }: &Target, job: Job) -> Result<ExitCode, Fa
         },
         Err(failure @ Failure::Store(_)) => {
             complain(format_args!("running unguarded: {failure}"));
+            // Has the fleet keep trying Redis while the program runs.
+            fleet.health();
             None
         }
         Err(failure) => return Err(failure),
     };
+    let waited = started.elapsed();
 
     let ending = child::run(&job.command).await?;
 
+    // A Redis that has not answered since gets only what is left of the first wait.
+    let spent = if fleet.health().is_sharing() { Duration::ZERO } else { waited };
     let permit = match permit {
         Some(permit) => Ok(Some(permit)),
         // Redis may be back, and the fleet should still learn from this call.
-        None => match join().await {
+        None => match join(CONNECT_TIMEOUT.saturating_sub(spent)).await {
             Ok(breaker) => Ok(breaker.acquire().await.ok()),
             Err(failure) => Err(failure),
         },

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 /// The two add up to the limit on one request. An operator may be far from Redis, and no caller's
 /// latency is at stake.
 const STORE_TIMEOUT: Duration = Duration::from_secs(1);
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
+pub const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Leaves time to start and to report, within the 5 s after which a command has always ended.
 const RETRY_FOR: Duration = Duration::from_secs(4);
 pub const RETRY_EVERY: Duration = Duration::from_millis(100);

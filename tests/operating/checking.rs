@@ -3,9 +3,10 @@
 use serde_json::Value;
 
 use crate::support::redis::{Redis, try_query};
+use crate::support::secs;
 use crate::support::server::Server;
-use crate::support::{eventually, secs};
 use crate::tools::cli::{Cli, Ran, nobody_listens};
+use crate::tools::cluster_up_to;
 
 fn grade(ran: &Ran, subject: &str) -> Value {
     let findings: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
@@ -43,13 +44,7 @@ fn sentinel_cluster_and_a_unix_socket_need_only_their_url() {
     let primary = Server::start(&["--unixsocket", &socket]);
     let port = primary.port.to_string();
     let sentinel = Server::start(&["--sentinel", "monitor", "main", "127.0.0.1", &port, "1"]);
-    let cluster = Server::start(&["--cluster-enabled", "yes"]);
-    let slots: Vec<_> = (0..16_384).map(|slot| slot.to_string()).collect();
-    let add_slots = ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(String::as_str));
-    try_query::<()>(&cluster.url(), &add_slots.collect::<Vec<_>>()).unwrap();
-    eventually("the cluster is up", || {
-        try_query::<String>(&cluster.url(), &["CLUSTER", "INFO"]).unwrap().contains("state:ok")
-    });
+    let cluster = cluster_up_to(16_384);
 
     for url in [
         format!("unix://{socket}?db=1"),

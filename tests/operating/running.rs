@@ -11,7 +11,7 @@ use crate::support::redis::Redis;
 use crate::support::server::Server;
 use crate::support::{eventually, secs};
 use crate::tools::cli::{Cli, Ran, Running, nobody_listens};
-use crate::tools::{lasting, used};
+use crate::tools::{cluster_up_to, lasting, used};
 
 fn job(cli: &Cli, options: &[&str], script: &str) -> Ran {
     cli.run(&[&["run", "job"], options, &["--", "sh", "-c", script]].concat())
@@ -200,4 +200,13 @@ fn an_outcome_that_cannot_be_delivered_is_reported_and_the_exit_code_stands() {
     server.kill();
     let ran = let_go(running);
     assert!(ran.code == Some(0) && ran.stderr.contains("may not have been counted"), "{ran:?}");
+}
+
+#[test]
+fn the_outcome_is_delivered_though_another_shard_is_out_of_service() {
+    let node = cluster_up_to(16_383);
+    let url = format!("redis+cluster://127.0.0.1:{}", node.port);
+    let ran = job(&Cli(&url), &[], "false");
+    assert_eq!((ran.code, &*ran.stderr), (Some(1), ""));
+    assert_eq!(counted(&Cli(&url), ["failed", "dropped"]), [1, 0]);
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, StoreError, Trip, Window};
+use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Store, StoreError, Trip, Window};
 use tokio::time::{Instant, timeout};
 
 use crate::child::{self, Ending};
@@ -67,8 +67,8 @@ impl Job {
     }
 }
 
-pub async fn run(Target { fleet, .. }: &Target, job: Job) -> Result<ExitCode, Failure> {
-    let policy = job.given_policy()?;
+pub async fn run(target: &Target, job: Job) -> Result<ExitCode, Failure> {
+    let (fleet, policy) = (&target.fleet, job.given_policy()?);
     let join = async |patience| {
         let joined = timeout(patience, join(fleet, &job.name, policy.as_ref())).await;
         joined.unwrap_or_else(|_| Err(StoreError::new("it did not answer in time").into()))
@@ -106,7 +106,7 @@ pub async fn run(Target { fleet, .. }: &Target, job: Job) -> Result<ExitCode, Fa
             Err(failure) => Err(failure),
         },
     };
-    let delivered = async { deliver(fleet, permit?, job.outcome(ending)).await };
+    let delivered = async { deliver(target, &job.name, permit?, job.outcome(ending)).await };
     if let Err(failure) = delivered.await {
         complain(format_args!("the outcome may not have been counted: {failure}"));
     }
@@ -134,12 +134,19 @@ fn policy_for_jobs() -> Policy {
 }
 
 async fn deliver(
-    fleet: &Fleet,
+    Target { store, fleet, .. }: &Target,
+    name: &str,
     permit: Option<Permit>,
     outcome: Option<Outcome>,
 ) -> Result<(), Failure> {
     // The connection may have died while the program ran, and a batch is never sent twice.
-    patiently(async || Ok(fleet.connect().await?)).await?;
+    let is_reachable = async || match store.shard(name) {
+        // Unlike a read, it fails on a server that has been demoted.
+        0 => Ok(fleet.connect().await?),
+        // On a cluster it would fail with any shard, and only this breaker's matters.
+        _ => Ok(fleet.inspect(name).await.map(drop)?),
+    };
+    patiently(is_reachable).await?;
     if let Some((permit, outcome)) = permit.zip(outcome) {
         permit.report(outcome).await;
     }

@@ -10,6 +10,7 @@ use futures_util::future::try_join_all;
 
 use crate::support::redis::Redis;
 use crate::support::secs;
+use crate::support::server::Server;
 
 pub const TOKEN: &str = "correct-horse-battery";
 /// Markup, a quote of each kind, and a character that reverses the rest of a line.
@@ -56,4 +57,17 @@ pub fn wait_until_listed(fleet: &Fleet, count: usize) {
 
 pub fn thousand_names() -> Vec<String> {
     (0..1000).map(|nth| format!("host-{nth}.example.com")).collect()
+}
+
+/// A cluster of one node that serves the slots below `end`, and works without the others.
+pub fn cluster_up_to(end: u16) -> Server {
+    let node =
+        Server::start(&["--cluster-enabled", "yes", "--cluster-require-full-coverage", "no"]);
+    let slots: Vec<_> = (0..end).map(|slot| slot.to_string()).collect();
+    let add_slots = ["CLUSTER", "ADDSLOTS"].into_iter().chain(slots.iter().map(String::as_str));
+    node.query::<()>(&add_slots.collect::<Vec<_>>());
+    crate::support::eventually("the cluster is up", || {
+        node.query::<String>(&["CLUSTER", "INFO"]).contains("state:ok")
+    });
+    node
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::Stdio;
 
-use fleetbreak::Policy;
+use fleetbreak::{Policy, Trip, Window};
 use pollster::block_on;
 use serde_json::json;
 
@@ -88,8 +88,12 @@ fn a_given_policy_applies_from_lines_or_a_file() {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(toml::to_string(&lasting()).unwrap().as_bytes()).unwrap();
 
-    job(&cli, &["--policy", "probes = 3", "--policy", "shadow = true"], "true").success();
-    let expected = Policy::builder().probes(3).shadow(true).build().unwrap();
+    let lines = ["--policy", "trip = { failure_count = 5 }", "--policy", "shadow = true"];
+    job(&cli, &lines, "true").success();
+    // Under the library's 10 s window, a job that runs once a minute could never trip.
+    let for_jobs = Policy::builder().window(Window::sliding(secs(3600))).open_for(secs(60));
+    let for_jobs = for_jobs.successes_to_close(1).probe_timeout(secs(3600));
+    let expected = for_jobs.trip(Trip::failure_count(5)).shadow(true).build().unwrap();
     assert_eq!(cli.json(&["show", "job"])["policy"], json!(expected));
     job(&cli, &["--policy-file", file.path().to_str().unwrap()], "true").success();
     assert_eq!(cli.json(&["show", "job"])["policy"], json!(lasting()));

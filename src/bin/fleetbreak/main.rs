@@ -9,6 +9,7 @@ mod dashboard;
 mod failure;
 mod look;
 mod output;
+mod policy;
 mod run;
 mod steer;
 mod table;

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Store, StoreError, Trip, Window};
+use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Store, StoreError};
 use tokio::time::{Instant, timeout};
 
 use crate::child::{self, Ending};
 use crate::failure::Failure;
 use crate::output::complain;
 use crate::target::{CONNECT_TIMEOUT, Target, patiently};
-use crate::words;
+use crate::{policy, words};
 
 /// `EX_TEMPFAIL` of sysexits.h: try again later.
 const REJECTED: u8 = 75;
@@ -24,10 +24,10 @@ pub struct Job {
     /// A line of the policy's TOML, such as 'trip = { failure_count = 5 }'; repeat it for more
     ///
     /// Without a policy, the one that the fleet's workers use applies. A breaker that has none
-    /// opens for a minute after three failures in a row.
+    /// opens for a minute after three failures in a row, within an hour; these lines amend that.
     #[arg(long, value_name = "TOML")]
     policy: Vec<String>,
-    /// The policy, from a TOML file
+    /// The policy, from a TOML file; what it leaves out has the library's default
     #[arg(long, value_name = "PATH", conflicts_with = "policy")]
     policy_file: Option<PathBuf>,
     /// Exit codes that say nothing about the dependency, such as 2,64
@@ -40,19 +40,11 @@ pub struct Job {
 
 impl Job {
     fn given_policy(&self) -> Result<Option<Policy>, Failure> {
-        let text = match &self.policy_file {
-            Some(path) => std::fs::read_to_string(path).map_err(|error| {
-                Failure::Plain(format!("cannot read {}: {error}", path.display()))
-            })?,
-            None if self.policy.is_empty() => return Ok(None),
-            None => self.policy.join("\n"),
-        };
-        toml::from_str(&text).map(Some).map_err(|error| {
-            let before =
-                error.span().and_then(|span| text.get(..span.start)).filter(|it| !it.is_empty());
-            let line = before.map(|it| format!(", line {}", it.split('\n').count()));
-            Failure::Plain(format!("bad policy{}: {}", line.unwrap_or_default(), error.message()))
-        })
+        match &self.policy_file {
+            Some(path) => policy::from_file(path).map(Some),
+            None if self.policy.is_empty() => Ok(None),
+            None => policy::for_jobs_with(&self.policy.join("\n")).map(Some),
+        }
     }
 
     /// `None` if the program was cut short, which is like a caller that drops its call.
@@ -116,21 +108,7 @@ pub async fn run(target: &Target, job: Job) -> Result<ExitCode, Failure> {
 /// Asks Redis even when the policy is given, so that a dead one is waited for only once.
 async fn join(fleet: &Fleet, name: &str, given: Option<&Policy>) -> Result<Breaker, Failure> {
     let in_use = fleet.inspect(name).await?.filter(|it| !it.policy_assumed).map(|it| it.policy);
-    Ok(fleet.breaker(name, given.cloned().or(in_use).unwrap_or_else(policy_for_jobs))?)
-}
-
-/// The library's default needs 20 calls in 10 s, and fails a probe after a minute. Jobs are rarer
-/// and slower than that.
-fn policy_for_jobs() -> Policy {
-    const HOUR: Duration = Duration::from_secs(3600);
-    Policy::builder()
-        .trip(Trip::consecutive_failures(3))
-        .window(Window::sliding(HOUR))
-        .open_for(Duration::from_secs(60))
-        .successes_to_close(1)
-        .probe_timeout(HOUR)
-        .build()
-        .expect("the settings are in range")
+    Ok(fleet.breaker(name, given.cloned().or(in_use).unwrap_or_else(policy::for_jobs))?)
 }
 
 async fn deliver(

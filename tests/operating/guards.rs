@@ -134,3 +134,11 @@ fn the_page_cannot_be_framed_or_load_anything_from_elsewhere() {
     assert!(policy.contains("default-src 'none'") && policy.contains("frame-ancestors 'none'"));
     assert!(!policy.contains("unsafe") && !policy.contains("http"), "{policy}");
 }
+
+#[test]
+fn an_address_that_lacks_its_host_or_its_port_is_refused_with_an_example() {
+    for address in ["7380", ":7380", "localhost"] {
+        let ran = Cli(&nobody_listens()).run(&["dashboard", "--listen", address]);
+        assert!(ran.code == Some(2) && ran.stderr.contains("such as 127.0.0.1:7380"), "{ran:?}");
+    }
+}

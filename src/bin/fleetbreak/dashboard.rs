@@ -13,6 +13,7 @@ use crate::target::Target;
 pub struct Options {
     /// The address and port to listen on
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7380")]
+    #[arg(value_parser = host_and_port)]
     listen: String,
     /// Turn on the override buttons, for those who know this secret of 16 characters or more
     #[arg(long, env = "FLEETBREAK_TOKEN", hide_env_values = true)]
@@ -20,6 +21,13 @@ pub struct Options {
     /// A host name to answer to, besides localhost and IP addresses; repeat it for more
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+}
+
+/// A port alone would otherwise fail in the resolver's words.
+fn host_and_port(text: &str) -> Result<String, &'static str> {
+    let is_whole = |(host, port): (&str, &str)| !host.is_empty() && port.parse::<u16>().is_ok();
+    let whole = text.rsplit_once(':').is_some_and(is_whole).then(|| text.into());
+    whole.ok_or("give a host and a port, such as 127.0.0.1:7380")
 }
 
 /// Starts without Redis too: that is when the page is wanted, and it says what is wrong.

@@ -7,6 +7,7 @@ use crate::support::secs;
 use crate::support::server::Server;
 use crate::tools::cli::{Cli, Ran, nobody_listens};
 use crate::tools::cluster_up_to;
+use crate::tools::tls::Authority;
 
 fn grade(ran: &Ran, subject: &str) -> Value {
     let findings: Vec<Value> = serde_json::from_str(&ran.stdout).unwrap();
@@ -38,18 +39,22 @@ fn a_warning_passes_and_a_failure_does_not() {
 }
 
 #[test]
-fn sentinel_cluster_and_a_unix_socket_need_only_their_url() {
+fn sentinel_cluster_tls_and_a_unix_socket_need_only_their_url() {
     let dir = tempfile::tempdir().unwrap();
     let socket = dir.path().join("redis").display().to_string();
     let primary = Server::start(&["--unixsocket", &socket]);
     let port = primary.port.to_string();
     let sentinel = Server::start(&["--sentinel", "monitor", "main", "127.0.0.1", &port, "1"]);
     let cluster = cluster_up_to(16_384);
+    let authority = Authority::new();
+    let (_secure, tls_port) = authority.server(&["--tls-auth-clients", "yes"]);
+    let [cert, key] = ["cert", "key"].map(|name| authority.path(name));
 
     for url in [
         format!("unix://{socket}?db=1"),
         format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port),
         format!("redis+cluster://127.0.0.1:{}", cluster.port),
+        format!("{}&cert={cert}&key={key}", authority.url(tls_port)),
     ] {
         let cli = Cli(&url);
         cli.run(&["check"]).success();
@@ -58,6 +63,13 @@ fn sentinel_cluster_and_a_unix_socket_need_only_their_url() {
         assert_eq!(cli.run(&["run", "job", "--", "true"]).code, Some(75), "{url}");
         assert_eq!(cli.json(&["list"])[0]["state"], "forced_open", "{url}");
     }
+}
+
+#[test]
+fn an_untrusted_certificate_is_a_one_line_error() {
+    let (_server, port) = Authority::new().server(&[]);
+    let stranger = Authority::new();
+    Cli(&stranger.url(port)).run(&["list"]).assert_error("certificate");
 }
 
 #[test]

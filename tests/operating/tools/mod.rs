@@ -2,6 +2,9 @@
 
 pub mod browser;
 pub mod cli;
+#[allow(dead_code)]
+#[path = "../../deployments/rig/tls.rs"]
+pub mod tls;
 pub mod web;
 
 use fleetbreak::store::Batch;

@@ -214,3 +214,17 @@ fn the_outcome_is_delivered_though_another_shard_is_out_of_service() {
     assert_eq!((ran.code, &*ran.stderr), (Some(1), ""));
     assert_eq!(counted(&Cli(&url), ["failed", "dropped"]), [1, 0]);
 }
+
+#[test]
+fn an_open_breaker_stops_the_program_though_redis_takes_no_writes() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    used(&redis.fleet(), "job", 0, 2);
+    cli.run(&["open", "forced", "--create"]).success();
+    redis.query::<()>(&["CONFIG", "SET", "maxmemory", "1"]);
+
+    for name in ["job", "forced"] {
+        let ran = cli.run(&["run", name, "--", "echo", "ran"]);
+        assert_eq!((ran.code, &*ran.stdout), (Some(75), ""), "{ran:?}");
+    }
+}

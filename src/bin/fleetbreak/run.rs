@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Permit, Policy, Store, StoreError};
+use fleetbreak::{
+    Breaker, Fleet, Outcome, Permit, Policy, Refusal, Snapshot, State, Store, StoreError,
+};
 use tokio::time::{Instant, timeout};
 
 use crate::child::{self, Ending};
@@ -24,7 +26,7 @@ pub struct Job {
     /// A line of the policy's TOML, such as 'trip = { failure_count = 5 }'; repeat it for more
     ///
     /// Without a policy, the one that the fleet's workers use applies. A breaker that has none
-    /// opens for a minute after three failures in a row, within an hour; these lines amend that.
+    /// opens for a minute after three failures in a row; these lines amend that.
     #[arg(long, value_name = "TOML")]
     policy: Vec<String>,
     /// The policy, from a TOML file; what it leaves out has the library's default
@@ -67,11 +69,11 @@ pub async fn run(target: &Target, job: Job) -> Result<ExitCode, Failure> {
     };
     let started = Instant::now();
     let permit = match join(CONNECT_TIMEOUT).await {
-        Ok(breaker) => match breaker.acquire().await {
+        Ok((breaker, seen)) => match admit(fleet, &breaker, seen).await {
             Ok(permit) => Some(permit),
-            Err(rejected) => {
-                let (why, wait) = (rejected.refusal(), words::time_left(rejected.retry_after()));
-                complain(format_args!("{}: {why}; try again in {wait}", job.name));
+            Err((why, wait)) => {
+                let wait = wait.map(|it| format!("; try again in {}", words::time_left(it)));
+                complain(format_args!("{}: {why}{}", job.name, wait.unwrap_or_default()));
                 fleet.shutdown().await;
                 return Ok(REJECTED.into());
             }
@@ -94,7 +96,7 @@ pub async fn run(target: &Target, job: Job) -> Result<ExitCode, Failure> {
         Some(permit) => Ok(Some(permit)),
         // Redis may be back, and the fleet should still learn from this call.
         None => match join(CONNECT_TIMEOUT.saturating_sub(spent)).await {
-            Ok(breaker) => Ok(breaker.acquire().await.ok()),
+            Ok((breaker, _)) => Ok(breaker.acquire().await.ok()),
             Err(failure) => Err(failure),
         },
     };
@@ -106,9 +108,31 @@ pub async fn run(target: &Target, job: Job) -> Result<ExitCode, Failure> {
 }
 
 /// Asks Redis even when the policy is given, so that a dead one is waited for only once.
-async fn join(fleet: &Fleet, name: &str, given: Option<&Policy>) -> Result<Breaker, Failure> {
-    let in_use = fleet.inspect(name).await?.filter(|it| !it.policy_assumed).map(|it| it.policy);
-    Ok(fleet.breaker(name, given.cloned().or(in_use).unwrap_or_else(policy::for_jobs))?)
+async fn join(
+    fleet: &Fleet,
+    name: &str,
+    given: Option<&Policy>,
+) -> Result<(Breaker, Option<Snapshot>), Failure> {
+    let seen = fleet.inspect(name).await?;
+    let in_use = seen.as_ref().filter(|it| !it.policy_assumed).map(|it| &it.policy);
+    let policy = given.or(in_use).cloned().unwrap_or_else(policy::for_jobs);
+    Ok((fleet.breaker(name, policy)?, seen))
+}
+
+/// A permit, or else why not and for how long.
+async fn admit(
+    fleet: &Fleet,
+    breaker: &Breaker,
+    seen: Option<Snapshot>,
+) -> Result<Permit, (Refusal, Option<Duration>)> {
+    let permit = breaker.acquire().await.map_err(|it| (it.refusal(), Some(it.retry_after())))?;
+    // A Redis that is full or demoted can be read but not joined. The breaker then knows nothing.
+    let refusal = seen.filter(|_| !fleet.health().is_sharing()).and_then(|it| match it.state {
+        State::ForcedOpen => Some((Refusal::Forced, it.forced_for)),
+        State::Open if !words::is_shadow(&it) => Some((Refusal::Open, it.next_probe_in)),
+        _ => None,
+    });
+    refusal.map_or(Ok(permit), Err)
 }
 
 async fn deliver(

@@ -1,5 +1,7 @@
 //! Passwords, ACLs and certificates: a wrong one is never silent, and a changed one is picked up.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::sync::Arc;
 
 use fleetbreak::store::redis::Credentials;
@@ -58,6 +60,21 @@ fn a_start_up_check_names_the_server_and_the_cause() {
     assert_contains(&refusal(&Server::start(&["--maxmemory", "1"]).url()), "OOM");
     let replica = Server::start(&["--replicaof", "127.0.0.1", &port.to_string()]);
     assert_contains(&refusal(&replica.url()), "READONLY");
+}
+
+#[test]
+fn a_port_that_serves_something_else_is_named_in_one_line() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten().take(20) {
+            let _ = client.read(&mut [0; 64]);
+            let _ = client.write_all(b"HTTP/1.1 400 Bad Request\r\n\r\n");
+            let _ = client.read_to_end(&mut Vec::new());
+        }
+    });
+    let error = refusal(&format!("redis://{address}"));
+    assert_eq!(error, format!("{address}: it does not answer as Redis does; check the port"));
 }
 
 #[test]

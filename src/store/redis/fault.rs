@@ -60,6 +60,10 @@ impl From<RedisError> for Fault {
                 _ => "the server refused the credentials; perhaps it takes none",
             });
         }
+        if error.kind() == ErrorKind::Parse {
+            // The parser's own words are several lines of byte values.
+            return Self::new(Kind::Broken, "it does not answer as Redis does; check the port");
+        }
         let Some(code) = error.code() else { return Self::new(Kind::Broken, error) };
         let detail = error.detail().unwrap_or_default();
         let kind = match (code, error.redirect_node()) {

@@ -16,6 +16,11 @@ const MAX_RESULTS: usize = 10_000;
 type Stored = Box<dyn Any + Send + Sync>;
 type Slot = Arc<OnceCell<Result<Stored, CommandError>>>;
 
+tokio::task_local! {
+    /// The slots that the running code is to fill.
+    static FILLING: Vec<Slot>;
+}
+
 /// What makes two commands of one name the same call, where `T` is their output.
 ///
 /// Making one takes a `T` that can be cloned, so commands with no key are free of that bound.
@@ -64,9 +69,18 @@ impl Cache {
         run: impl Future<Output = Result<T, CommandError>>,
     ) -> (Result<T, CommandError>, bool) {
         let slot = self.slot((name.into(), key.key, key.output));
+        let mut filling = FILLING.try_with(Vec::clone).unwrap_or_default();
+        // Run by its own work or fallback, a command would wait for itself.
+        if filling.iter().any(|outer| Arc::ptr_eq(outer, &slot)) {
+            return (run.await, false);
+        }
+        filling.push(Arc::clone(&slot));
         let mut own = None;
         let shared = slot.get_or_init(|| async {
-            own.insert(run.await).as_ref().map(key.store).map_err(Clone::clone)
+            own.insert(FILLING.scope(filling, run).await)
+                .as_ref()
+                .map(key.store)
+                .map_err(Clone::clone)
         });
         let shared = shared.await;
         match own {

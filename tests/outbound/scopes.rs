@@ -108,3 +108,15 @@ fn the_log_is_bounded() {
     }
     assert_eq!((scope.log().entries.len(), scope.log().omitted), (1000, 5));
 }
+
+#[test]
+fn a_fallback_that_runs_its_own_command_again_does_not_wait_for_itself() {
+    let rig = Rig::new();
+    let commands = Commands::new(&rig.fleet);
+    let again = |_| async {
+        let command = from_fn(NAME, succeed).cached_as("7");
+        commands.run(command).await.map_err(io::Error::other)
+    };
+    let command = from_fn(NAME, fail).cached_as("7").fallback(again);
+    assert_eq!(rig.finish(RequestScope::new().around(commands.run(command))).0.unwrap(), 1);
+}

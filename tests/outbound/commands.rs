@@ -228,6 +228,17 @@ async fn a_rejection_inside_a_command_is_not_a_failure_and_is_not_retried() {
 }
 
 #[tokio::test]
+async fn a_bare_rejection_in_an_anyhow_error_is_not_a_failure() {
+    let (rig, open) = (Rig::new(), Rig::opening_at(1));
+    open.breaker.call(fail).await.unwrap_err();
+    let work = || async { anyhow::Ok(open.breaker.acquire().await?.is_probe()) };
+
+    let error = Commands::new(&rig.fleet).run(from_fn(NAME, work)).await.unwrap_err();
+    assert_eq!(error.rejection().unwrap().retry_after(), OPEN_FOR);
+    assert_eq!(rig.tally().await, (0, 0));
+}
+
+#[tokio::test]
 async fn commands_on_two_workers_open_one_circuit() {
     let redis = Redis::start();
     let settings = Settings::from_toml("default = { trip.failure_count = 2, open_for = '1h' }");

@@ -98,9 +98,9 @@ impl<B: Body> ResponseBody<B> {
         Self { is_overdue, ..self }
     }
 
-    /// Leaves it to [`settle`](Self::settle) to say that the call succeeded.
+    /// Leaves it to [`settle`](Self::settle) to say that the call succeeded, unless it streams.
     pub(super) fn defer(&mut self) {
-        self.report.is_deferred = true;
+        self.report.is_deferred = self.report.trial.as_ref().is_some_and(|it| !it.is_streaming());
     }
 
     /// Reports `outcome`, if none has been.

@@ -158,6 +158,11 @@ impl Trial {
         self.permit.report(if objects { Outcome::Failure } else { outcome })
     }
 
+    #[cfg(feature = "http")]
+    pub fn is_streaming(&self) -> bool {
+        self.manner.is_streaming
+    }
+
     /// If the detector should be shown the body before the caller has it, how much of it.
     #[cfg(feature = "http")]
     pub fn wants_body(&self) -> Option<usize> {

@@ -7,7 +7,7 @@ use fleetbreak::State;
 use fleetbreak::http::{ErrorKind, Phase};
 use futures_util::{FutureExt, TryStreamExt};
 
-use crate::rig::{OPEN_FOR, Rig, builder, plain, printed};
+use crate::rig::{OPEN_FOR, Rig, builder, patiently, plain, printed};
 use crate::support::{ms, secs};
 use crate::upstream::{Step, Upstream, cut_short, drip, json, reply, status};
 
@@ -172,4 +172,20 @@ async fn a_body_over_the_limit_is_refused_whether_or_not_its_length_is_declared(
         let error = client.get(&upstream.url).fetch_json::<u32>().await.unwrap_err();
         assert_eq!(error.kind(), ErrorKind::TooLarge);
     }
+}
+
+#[tokio::test]
+async fn a_streaming_reply_that_is_read_whole_is_still_judged_at_its_first_chunk() {
+    let (rig, upstream) = (Rig::new(), Upstream::start([drip(2)]).await);
+    let response = rig.client().get(&upstream.url).streaming().send().await.unwrap();
+    let text = tokio::spawn(response.text());
+    upstream.release();
+    patiently(async {
+        while rig.tally().await != (1, 0) {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
+    upstream.release();
+    assert_eq!(text.await.unwrap().unwrap(), "xx");
 }

@@ -70,6 +70,22 @@ async fn one_layer_applied_twenty_times_is_one_circuit() {
 }
 
 #[tokio::test]
+async fn the_rejection_of_a_breaker_further_in_is_not_a_failure() {
+    let (rig, open) = (Rig::new(), Rig::opening_at(1));
+    open.breaker.call(fail).await.unwrap_err();
+    let outer = BreakerLayer::new(rig.breaker.clone());
+    let inner = BreakerLayer::new(open.breaker.clone());
+
+    outer.layer(inner.layer(service_fn(|()| fail()))).oneshot(()).await.unwrap_err();
+    let boxed = inner.layer(service_fn(echo)).map_err(BoxError::from);
+    outer.layer(boxed).oneshot(Echo(Ok(1))).await.unwrap_err();
+    let (client, dead) = (open.client(), DeadPort::new());
+    outer.layer(service_fn(|()| client.get(&dead.url).send())).oneshot(()).await.unwrap_err();
+    let counts = rig.counts().await;
+    assert_eq!((counts.failed, counts.ignored), (0, 3));
+}
+
+#[tokio::test]
 async fn a_classifier_judges_any_services_results() {
     let rig = Rig::new();
     let layer =

@@ -1,15 +1,19 @@
 //! The layer for a service of any kind.
 
-use std::fmt;
+use std::any::Any;
+use std::error::Error;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::{fmt, io};
 
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::LayerError;
 use super::admit::{Call, Inner, POLLED_AFTER_END};
-use crate::{Breaker, CallError, Delivery, Outcome};
+use crate::command::{BoxError, CommandError};
+use crate::{Breaker, CallError, Delivery, Outcome, Rejected};
 
 /// Says what a service's result means for the circuit. Any `Fn(&Result<T, E>) -> Outcome` does.
 pub trait Classify<T, E>: Clone {
@@ -24,16 +28,48 @@ impl<T, E, F: Fn(&Result<T, E>) -> Outcome + Clone> Classify<T, E> for F {
     }
 }
 
-/// The default classifier: `Ok` is a success, and `Err` a failure. It cannot look inside an error,
-/// so a stack with another breaker further in needs a classifier that ignores its rejections.
+/// The default classifier: `Ok` is a success, and `Err` a failure, unless it is the rejection of a
+/// breaker further in.
+///
+/// It sees a rejection in this crate's errors, an `io::Error` or a boxed error. Any other type, such
+/// as `anyhow::Error` or a [`CallError`] around an error of your own, is closed to it: box the error
+/// beneath this layer, or use a classifier.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ErrorsFail;
 
-impl<T, E> Classify<T, E> for ErrorsFail {
+impl<T, E: 'static> Classify<T, E> for ErrorsFail {
     #[inline]
     fn classify(&self, result: &Result<T, E>) -> Outcome {
-        Outcome::of(result)
+        match result {
+            Err(error) if is_rejection(error) => Outcome::Ignored,
+            _ => Outcome::of(result),
+        }
     }
+}
+
+/// The type is known when this is compiled, so all but one of the checks fall away.
+#[inline]
+fn is_rejection<E: Any>(error: &E) -> bool {
+    fn holds<Known: Error + 'static>(error: &dyn Any) -> bool {
+        error.downcast_ref::<Known>().is_some_and(|error| Rejected::find_in(error).is_some())
+    }
+
+    #[cfg(feature = "http")]
+    if holds::<crate::http::Error>(error) {
+        return true;
+    }
+    #[cfg(feature = "middleware")]
+    if holds::<reqwest_middleware::Error>(error) {
+        return true;
+    }
+    let boxed = (error as &dyn Any).downcast_ref::<BoxError>();
+    boxed.is_some_and(|error| Rejected::find_in(&**error).is_some())
+        || holds::<Rejected>(error)
+        || holds::<CommandError>(error)
+        || holds::<LayerError>(error)
+        || holds::<io::Error>(error)
+        || holds::<CallError<BoxError>>(error)
+        || holds::<CallError<io::Error>>(error)
 }
 
 /// Puts one breaker in front of any service. For HTTP, where a 500 arrives inside `Ok`, use

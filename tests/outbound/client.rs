@@ -1,6 +1,5 @@
 //! The client's breakers, its detectors and its errors.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use fleetbreak::http::{Client, Error, ErrorKind, Guard, Phase};
@@ -12,7 +11,7 @@ use tokio::net::TcpListener;
 use crate::rig::{OPEN_FOR, Rig, builder, patiently, printed, reqwest_client};
 use crate::support::redis::{Redis, assert_no_store_errors};
 use crate::support::{ms, secs};
-use crate::upstream::{DeadPort, Upstream, hang_up, json, redirect, reply, stall, status};
+use crate::upstream::{DeadPort, Upstream, hang_up, json, reply, stall, status};
 
 /// Fails every lookup without asking anyone.
 struct NoHosts;
@@ -24,7 +23,7 @@ impl Resolve for NoHosts {
 }
 
 fn without_dns(guard: impl Into<Guard>) -> Client {
-    builder(guard).configure(|reqwest| reqwest.dns_resolver(Arc::new(NoHosts))).build().unwrap()
+    builder(guard).dns_resolver(NoHosts).build().unwrap()
 }
 
 async fn names(fleet: &Fleet) -> Vec<String> {
@@ -203,6 +202,33 @@ async fn a_handshake_that_stalls_times_out_while_connecting_under_either_limit()
 }
 
 #[tokio::test]
+async fn a_lookup_that_stalls_is_named_under_either_limit() {
+    struct Silent;
+
+    impl Resolve for Silent {
+        fn resolve(&self, _: Name) -> Resolving {
+            Box::pin(std::future::pending())
+        }
+    }
+
+    let rig = Rig::new();
+    let hasty = builder(rig.guard()).dns_resolver(Silent).connect_timeout(ms(20)).build().unwrap();
+    let error = patiently(hasty.get("http://rates.test").send()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut(Phase::Dns));
+
+    let client = builder(rig.guard()).dns_resolver(Silent).timeout(secs(1)).build().unwrap();
+    let error = rig.finish(client.get("http://rates.test").send()).0.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TimedOut(Phase::Dns));
+}
+
+#[tokio::test]
+async fn the_systems_resolver_is_the_default() {
+    let (rig, upstream) = (Rig::new(), Upstream::start([status(200)]).await);
+    let url = upstream.url.replace("127.0.0.1", "localhost");
+    assert_eq!(rig.client().get(url).send().await.unwrap().status(), 200);
+}
+
+#[tokio::test]
 async fn an_upstream_that_hangs_under_the_callers_own_timeout_opens_the_circuit() {
     let rig = Rig::with(Policy::default());
     let (client, upstream) = (rig.client(), Upstream::start([stall()]).await);
@@ -215,22 +241,6 @@ async fn an_upstream_that_hangs_under_the_callers_own_timeout_opens_the_circuit(
         }
     }
     panic!("the circuit never opened");
-}
-
-#[tokio::test]
-async fn three_redirects_are_followed_and_a_fourth_is_an_error() {
-    let rig = Rig::new();
-    let (client, again) = (rig.retrying_client(), || redirect(302, "/next?key=hunter2"));
-    let upstream = Upstream::start([again(), again(), again(), status(200), again()]).await;
-    assert_eq!(client.get(&upstream.url).send().await.unwrap().url().path(), "/next");
-    let error = client.get(&upstream.url).send().await.unwrap_err();
-    assert_eq!((error.kind(), upstream.hits()), (ErrorKind::Redirect, 8));
-    assert!(
-        !printed(&error).contains("hunter2") && !upstream.requests().concat().contains("referer")
-    );
-
-    let client = builder(rig.guard()).max_redirects(0).build().unwrap();
-    assert_eq!(client.get(&upstream.url).send().await.unwrap().status(), 302);
 }
 
 #[tokio::test]

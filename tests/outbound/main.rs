@@ -10,6 +10,7 @@ mod grpc;
 mod layers;
 mod middleware;
 mod orders;
+mod redirects;
 mod retries;
 mod rig;
 mod scopes;

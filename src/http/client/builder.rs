@@ -2,7 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Client, Shared, progress};
+use reqwest::Url;
+use reqwest::dns::Resolve;
+
+use super::{Client, Shared, dns, progress, redirect};
 use crate::command::retry::Limits;
 use crate::command::settings::check_duration;
 use crate::command::{Retry, SettingsError, sources};
@@ -17,6 +20,7 @@ pub struct ClientBuilder {
     limits: Limits,
     connect_timeout: Duration,
     max_redirects: usize,
+    is_trusted: redirect::Trust,
     reqwest: reqwest::ClientBuilder,
 }
 
@@ -27,9 +31,11 @@ impl ClientBuilder {
             limits: Limits::with_timeout(Duration::from_secs(30)),
             connect_timeout: Duration::from_secs(2),
             max_redirects: 3,
+            is_trusted: Box::new(|_| false),
             // A `Referer` would hand the query string to whoever a redirect names.
             reqwest: reqwest::Client::builder().user_agent(USER_AGENT).referer(false),
         }
+        .dns_resolver(dns::System)
     }
 
     /// How long each attempt may keep its caller waiting, from connecting to the end of the body.
@@ -63,6 +69,24 @@ impl ClientBuilder {
         Self { max_redirects, ..self }
     }
 
+    /// Lets headers of your own, such as `X-Api-Key`, follow a redirect to another origin if
+    /// `is_trusted` holds for its URL. Default: such a redirect is returned like any other response.
+    ///
+    /// A request with only standard headers follows any redirect, and leaves `Authorization` and
+    /// cookies behind.
+    pub fn trust_redirects_to(
+        self,
+        is_trusted: impl Fn(&Url) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { is_trusted: Box::new(is_trusted), ..self }
+    }
+
+    /// In place of the system's resolver. One set through [`configure`](Self::configure) works too,
+    /// but if it stalls, the timeout is put down to connecting.
+    pub fn dns_resolver(self, resolver: impl Resolve + 'static) -> Self {
+        self.configure(|reqwest| reqwest.dns_resolver(dns::Watched(resolver)))
+    }
+
     /// Sets anything else on the reqwest client: a proxy, certificates, default headers. Its connect
     /// timeout and its redirect policy are replaced by those of this builder.
     pub fn configure(
@@ -82,7 +106,8 @@ impl ClientBuilder {
         self.limits.check()?;
         check_duration("connect_timeout", self.connect_timeout)?;
         let reqwest = self.reqwest.connect_timeout(self.connect_timeout);
-        let reqwest = progress::watch(reqwest, self.max_redirects).build().map_err(|error| {
+        let reqwest = redirect::limit(reqwest, self.max_redirects, self.is_trusted);
+        let reqwest = progress::watch(reqwest).build().map_err(|error| {
             let reasons: Vec<_> = sources::chain(&error).map(ToString::to_string).collect();
             SettingsError::new(format!("cannot build a reqwest client: {}", reasons.join(": ")))
         })?;
@@ -90,8 +115,8 @@ impl ClientBuilder {
         Ok(Client(Arc::new(shared)))
     }
 
-    /// Builds the client around yours, which keeps its own connect timeout and redirect policy:
-    /// `connect_timeout`, `max_redirects` and `configure` do not apply.
+    /// Builds the client around yours, which keeps its own connect timeout, resolver and redirect
+    /// policy: of this builder, only `timeout`, `deadline` and `retry` apply.
     ///
     /// Its redirects cannot be seen from outside, so a failure to connect does not prove that nothing
     /// was sent, and a POST with no `Idempotency-Key` is never retried.

@@ -13,7 +13,7 @@ use crate::{Breaker, Outcome, Rejected};
 pub enum Phase {
     /// Looking up the host.
     Dns,
-    /// Opening the connection. A lookup or a handshake that stalls also times out here.
+    /// Opening the connection. A TLS handshake that stalls also times out here.
     Connect,
     /// The TLS handshake.
     Tls,
@@ -55,7 +55,7 @@ pub enum ErrorKind {
     Transport(Phase),
     /// Time ran out.
     TimedOut(Phase),
-    /// There were too many redirects.
+    /// There were too many redirects, or one to a URL that is not HTTP.
     Redirect,
     /// A helper that checks the status got this one.
     Status(StatusCode),

@@ -3,11 +3,11 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use reqwest::Request;
+use reqwest::{Request, Url};
 
 use super::incoming::Patience;
 use super::progress::Progress;
-use super::{Client, Error, ErrorKind, Phase, Response, Shared};
+use super::{Client, Error, ErrorKind, Phase, Response, Shared, redirect};
 use crate::command::retry::{Attempts, Limits};
 use crate::command::timeout::within;
 use crate::fleet::Note;
@@ -72,7 +72,8 @@ impl Exchange {
         let (guard, clock) = (&self.client.0.guard, self.client.0.guard.fleet.clock());
         let started = clock.now();
         let allowance = attempts.allowance(started);
-        let sent = Progress::track(self.send(request, started + allowance)).await;
+        let can_travel = redirect::can_travel(request.headers());
+        let sent = Progress::track(can_travel, self.send(request, started + allowance)).await;
         let took = clock.now().saturating_sub(started);
         match sent {
             Ok(response) => {
@@ -109,20 +110,33 @@ impl Exchange {
         match within(&**guard.fleet.clock(), cutoff, pending.as_mut()).await {
             Some(Ok(response)) => Ok(response),
             Some(Err(error)) => {
-                let kind = ErrorKind::of(&error);
+                let progress = Progress::current();
+                let kind = match ErrorKind::of(&error) {
+                    ErrorKind::TimedOut(Phase::Connect) if progress.is_resolving => {
+                        ErrorKind::TimedOut(Phase::Dns)
+                    }
+                    // The caller's own URL has been checked, so the upstream named this one.
+                    ErrorKind::InvalidRequest if error.url().is_some_and(|url| !is_http(url)) => {
+                        ErrorKind::Redirect
+                    }
+                    kind => kind,
+                };
                 let is_unsent = *is_ours
                     && kind.phase().is_some_and(Phase::is_before_sending)
-                    && !Progress::current().was_redirected;
+                    && !progress.was_redirected;
                 let error = Error::new(kind, Some(&self.breaker)).caused_by(error.without_url());
                 Err(Unanswered { error, is_unsent })
             }
             None => {
-                let is_connecting = Progress::current().is_connecting();
-                let phase = if is_connecting { Phase::Connect } else { Phase::Response };
+                let phase = Progress::current().phase();
                 let error = Error::new(ErrorKind::TimedOut(phase), Some(&self.breaker));
                 // Even while one connection opens, the request may have left on another.
                 Err(Unanswered { error, is_unsent: false })
             }
         }
     }
+}
+
+pub(super) fn is_http(url: &Url) -> bool {
+    matches!(url.scheme(), "http" | "https")
 }

@@ -1,10 +1,12 @@
 //! A reqwest client with a breaker, timeouts and retries that need no settings.
 
 mod builder;
+mod dns;
 mod error;
 mod exchange;
 mod incoming;
 mod progress;
+mod redirect;
 mod request;
 mod response;
 

@@ -8,8 +8,9 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use reqwest::redirect::Policy;
 use tower_service::Service;
+
+use super::Phase;
 
 tokio::task_local! {
     static PROGRESS: RefCell<Progress>;
@@ -19,13 +20,17 @@ tokio::task_local! {
 pub(super) struct Progress {
     /// Alive while a connection that this attempt began is being opened.
     connecting: Weak<()>,
+    /// Stays set if the lookup is cut off.
+    pub is_resolving: bool,
     pub was_redirected: bool,
+    /// Whether the request's own headers may go to another origin.
+    pub can_travel: bool,
 }
 
 impl Progress {
     /// Runs one attempt.
-    pub fn track<F: Future>(attempt: F) -> impl Future<Output = F::Output> {
-        PROGRESS.scope(RefCell::default(), attempt)
+    pub fn track<F: Future>(can_travel: bool, attempt: F) -> impl Future<Output = F::Output> {
+        PROGRESS.scope(RefCell::new(Self { can_travel, ..Self::default() }), attempt)
     }
 
     /// That of the attempt that is running.
@@ -33,23 +38,23 @@ impl Progress {
         PROGRESS.try_with(|progress| progress.borrow().clone()).unwrap_or_default()
     }
 
-    pub fn is_connecting(&self) -> bool {
-        self.connecting.strong_count() > 0
+    pub fn update(change: impl FnOnce(&mut Self)) {
+        let _ = PROGRESS.try_with(|progress| change(&mut progress.borrow_mut()));
+    }
+
+    /// What an attempt that has no response yet is waiting for.
+    pub fn phase(&self) -> Phase {
+        match (self.connecting.strong_count() > 0, self.is_resolving) {
+            (true, true) => Phase::Dns,
+            (true, false) => Phase::Connect,
+            (false, _) => Phase::Response,
+        }
     }
 }
 
-fn update(change: impl FnOnce(&mut Progress)) {
-    let _ = PROGRESS.try_with(|progress| change(&mut progress.borrow_mut()));
-}
-
-/// Installs the hooks.
-pub(super) fn watch(client: reqwest::ClientBuilder, redirects: usize) -> reqwest::ClientBuilder {
-    let limit = if redirects == 0 { Policy::none() } else { Policy::limited(redirects) };
-    let policy = Policy::custom(move |redirect| {
-        update(|progress| progress.was_redirected = true);
-        limit.redirect(redirect)
-    });
-    client.redirect(policy).connector_layer(tower_layer::layer_fn(Connector))
+/// Installs the hook on connections.
+pub(super) fn watch(client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+    client.connector_layer(tower_layer::layer_fn(Connector))
 }
 
 #[derive(Clone)]
@@ -66,7 +71,9 @@ impl<S: Service<R, Future: Send + 'static>, R> Service<R> for Connector<S> {
 
     fn call(&mut self, destination: R) -> Self::Future {
         let (connection, alive) = (self.0.call(destination), Arc::new(()));
-        update(|progress| progress.connecting = Arc::downgrade(&alive));
+        Progress::update(|progress| {
+            (progress.connecting, progress.is_resolving) = (Arc::downgrade(&alive), false);
+        });
         Box::pin(async move {
             let _until_connected = alive;
             connection.await

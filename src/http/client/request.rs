@@ -5,7 +5,7 @@ use reqwest::header::{ACCEPT, HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::exchange::Exchange;
+use super::exchange::{Exchange, is_http};
 use super::{Client, Error, ErrorKind, Response};
 use crate::command::retry::Limits;
 use crate::command::{BoxError, Retry, fallback};
@@ -152,7 +152,7 @@ impl RequestBuilder {
         let Self { client, reqwest, mut limits, scope, is_streaming } = self;
         let invalid = |why: BoxError| Error::new(ErrorKind::InvalidRequest, None).caused_by(why);
         let mut request = reqwest.build().map_err(|error| invalid(error.without_url().into()))?;
-        if !matches!(request.url().scheme(), "http" | "https") {
+        if !is_http(request.url()) {
             return Err(invalid("the URL must start with http:// or https://".into()));
         }
         // reqwest would run it on while nobody reads the body.

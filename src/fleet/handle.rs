@@ -3,20 +3,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::future::join_all;
-use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use super::core::Core;
 use super::error::check_name;
 use super::link::Link;
+use super::listing;
 use super::registry::Registry;
 use super::syncer::Syncer;
 use super::{Breaker, Error, Events, FleetBuilder, Health, Snapshot};
 use crate::circuit::Policy;
 use crate::clock::{Clock, before};
 use crate::store::{MemoryStore, Store, StoreError};
-
-/// Reads that [`Fleet::list`] keeps in flight: enough to fill a pipeline, too few to starve syncs.
-const LIST_AT_ONCE: usize = 128;
 
 /// This process's membership of a fleet: a store, and the breakers shared through it.
 ///
@@ -133,7 +130,7 @@ impl Fleet {
     pub async fn inspect(&self, name: &str) -> Result<Option<Snapshot>, Error> {
         check_name(name)?;
         let name = name.to_owned();
-        Ok(self.0.syncer.run(async move |link| inspect(link, name).await).await?)
+        Ok(self.0.syncer.run(async move |link| listing::inspect(&link, &name).await).await?)
     }
 
     /// Reads every breaker that the store holds, in order of name. One that cannot be read, as on
@@ -143,7 +140,7 @@ impl Fleet {
     ///
     /// If the store cannot list its breakers.
     pub async fn list(&self) -> Result<Vec<Snapshot>, StoreError> {
-        self.0.syncer.run(list).await
+        self.0.syncer.run(listing::list).await
     }
 
     /// Sends what is still unsent, and waits until the store has it or has failed.
@@ -173,27 +170,6 @@ impl Fleet {
     fn link(&self) -> &Link {
         self.0.syncer.link()
     }
-}
-
-async fn inspect(link: Arc<Link>, name: String) -> Result<Option<Snapshot>, StoreError> {
-    let reading = link.request(link.store.sync(&name, None), |_| {}).await?;
-    let exists = reading.record.version > 0 || !reading.policies.is_empty();
-    exists.then(|| Snapshot::of_reading(&name, &reading, None)).transpose()
-}
-
-async fn list(link: Arc<Link>) -> Result<Vec<Snapshot>, StoreError> {
-    let mut names = link.request(link.store.list(), |_| {}).await?;
-    names.retain(|name| check_name(name).is_ok());
-    names.sort_unstable();
-    let read = |name: String| {
-        let link = Arc::clone(&link);
-        async move {
-            let snapshot = inspect(link, name.clone()).await;
-            Ok(snapshot.unwrap_or_else(|error| Some(Snapshot::unreadable(&name, error))))
-        }
-    };
-    let snapshots = stream::iter(names).map(read).buffered(LIST_AT_ONCE);
-    snapshots.try_filter_map(async |snapshot| Ok(snapshot)).try_collect().await
 }
 
 impl fmt::Debug for Fleet {

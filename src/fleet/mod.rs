@@ -23,6 +23,7 @@ mod health;
 mod lanes;
 mod latency;
 mod link;
+mod listing;
 #[cfg(feature = "metrics")]
 mod metrics;
 mod operate;

@@ -200,6 +200,36 @@ fn a_record_that_nobody_can_read_hurts_no_caller_and_a_reset_replaces_it() {
     assert_eq!((worker.succeed(1), worker.snapshot().error), (1, None));
 }
 
+#[test]
+fn an_open_own_circuit_follows_a_store_whose_clock_stepped_back() {
+    let rig = Rig::new(count(5));
+    let [cut_off, other] = rig.workers();
+    other.succeed(5);
+    cut_off.succeed(1);
+    cut_off.set_fault(Fault::Refuses);
+    cut_off.fail(5);
+    rig.hub.step_clock(-60_000);
+    cut_off.set_fault(Fault::None);
+    for _ in 0..30 {
+        cut_off.succeed(1);
+        rig.advance(ms(100));
+    }
+    assert_eq!(cut_off.succeed(5), 5);
+}
+
+#[test]
+fn a_long_list_waits_one_timeout_for_a_store_that_has_frozen() {
+    let (_rig, worker) = alone(count(5));
+    for nth in 0..500 {
+        let breaker = worker.fleet.breaker(nth.to_string(), Policy::default()).unwrap();
+        breaker.acquire_blocking().unwrap().success().wait();
+    }
+    worker.set_fault(Fault::Drops);
+    let list =
+        || assert!(worker.run(worker.fleet.list()).unwrap().iter().all(|it| it.error.is_some()));
+    assert_eq!(worker.time(list), ms(1_100));
+}
+
 /// A worker's clock that jumps without running what falls due, as for a process that was stopped.
 #[derive(Clone)]
 struct Stoppable(ManualClock, Arc<Mutex<Duration>>);

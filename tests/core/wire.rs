@@ -192,6 +192,7 @@ impl Store for Wire {
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, String>, StoreError> {
+        assert_ne!(self.line().fault, Fault::Panics, "a bug in the store");
         let (sender, mut hints) = mpsc::unbounded_channel();
         self.hub.data.lock().watchers.push((Arc::clone(&self.line), sender));
         Ok(Box::pin(stream::poll_fn(move |cx| hints.poll_recv(cx))))

@@ -18,7 +18,7 @@ const SAME_PAUSE: Millis = 1_000;
 impl Circuit {
     /// Catches up with the time. Call it before any other change.
     pub fn tend(&mut self, turn: Turn<'_>) {
-        if turn.now < self.at {
+        if self.is_ahead_of(turn.now) {
             self.shift_back(self.at - turn.now);
         }
         if self.forced.is_some() && self.forced_at(turn.now).is_none() {

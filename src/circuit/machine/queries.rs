@@ -113,6 +113,11 @@ impl Circuit {
         self.forced.as_ref().filter(|forced| forced.until.is_none_or(|until| now < until))
     }
 
+    /// Whether it last changed after `now`, which means that the clock has stepped back.
+    pub fn is_ahead_of(&self, now: Millis) -> bool {
+        now < self.at
+    }
+
     /// Time never runs back past the last change, so no wait is longer than it was set to be.
     fn clamp(&self, now: Millis) -> Millis {
         now.max(self.at)

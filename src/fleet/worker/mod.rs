@@ -140,6 +140,7 @@ impl Worker {
             self.pace.saw_calls(now);
             self.touch(now);
         }
+        self.tend_own(now);
         self.tend_probes(now);
     }
 

@@ -54,6 +54,13 @@ impl Worker {
         self.gave_up
     }
 
+    /// Follows the store's clock when it steps back. Rounds do that for the shared circuit.
+    pub(super) fn tend_own(&mut self, now: Duration) {
+        if self.own.circuit.is_ahead_of(self.view.store_time(now)) {
+            self.change_own(now, |_, _| ());
+        }
+    }
+
     pub(super) fn judge_alone(&mut self, now: Duration) {
         if let Some(finding) = judge::alone(&self.policy, &self.own.evidence(&self.policy, now)) {
             self.change_own(now, |circuit, turn| circuit.trip(turn, finding, fastrand::f64()));

@@ -24,8 +24,13 @@ pub struct Counts {
     pub rejected: u64,
     /// Second and later attempts that were let through.
     pub retried: u64,
+    /// Failures that a worker has found to be its own fault, and that rate rules leave out.
     #[serde(skip)]
-    others: BTreeMap<Box<str>, u64>,
+    pub(crate) excused: u64,
+    /// Boxed, since most sets have none and a breaker holds dozens of sets.
+    #[serde(skip)]
+    #[expect(clippy::box_collection)]
+    others: Option<Box<BTreeMap<Box<str>, u64>>>,
 }
 
 impl Counts {
@@ -50,13 +55,12 @@ impl Counts {
 
     /// Whether every counter is zero.
     pub fn is_empty(&self) -> bool {
-        self.iter().next().is_none()
+        self.values() == [0; NAMES.len()] && self.others.is_none()
     }
 
     /// Each counter that is not zero, by name. Names are ASCII letters, digits and `_`.
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {
-        let others = self.others.iter().map(|(name, count)| (&**name, *count));
-        NAMES.into_iter().zip(self.values()).chain(others).filter(|(_, count)| *count > 0)
+        NAMES.into_iter().zip(self.values()).chain(self.others()).filter(|(_, count)| *count > 0)
     }
 
     /// The counter called `name`.
@@ -72,7 +76,7 @@ impl Counts {
         let known = NAMES.into_iter().zip(self.values_mut()).find(|(other, _)| *other == name);
         let counter = match known {
             Some((_, counter)) => counter,
-            None => self.others.entry(name.into()).or_default(),
+            None => self.others.get_or_insert_default().entry(name.into()).or_default(),
         };
         *counter = counter.saturating_add(count);
     }
@@ -80,9 +84,11 @@ impl Counts {
     /// Adds every counter of `other`.
     pub fn merge(&mut self, other: &Self) {
         self.merge_calls(other);
-        for (name, count) in &other.others {
-            self.add(name, *count);
-        }
+        other.others().for_each(|(name, count)| self.add(name, count));
+    }
+
+    fn others(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.others.iter().flat_map(|others| others.iter()).map(|(name, count)| (&**name, *count))
     }
 
     /// Adds only the counters that have a field, which are all that the rules read.
@@ -112,7 +118,7 @@ impl Counts {
 
 macro_rules! counters {
     ($($field:ident),*) => {
-        const NAMES: [&str; 8] = [$(stringify!($field)),*];
+        const NAMES: [&str; 9] = [$(stringify!($field)),*];
 
         impl Counts {
             fn values(&self) -> [u64; NAMES.len()] {
@@ -126,7 +132,7 @@ macro_rules! counters {
     };
 }
 
-counters!(admitted, succeeded, failed, slow, dropped, ignored, rejected, retried);
+counters!(admitted, succeeded, failed, slow, dropped, ignored, rejected, retried, excused);
 
 impl<'a> FromIterator<(&'a str, u64)> for Counts {
     fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(counters: I) -> Self {

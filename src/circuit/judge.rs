@@ -121,13 +121,15 @@ impl Case<'_> {
     }
 
     fn rate_holds(&self, share: Share, min_calls: u64, faults: fn(&Counts) -> u64) -> bool {
+        let [all, mine, others] =
+            [self.all, self.mine, &self.others].map(|it| unexcused(&it.window));
         let holds = |counts: &Counts| share.is_met(faults(counts), counts.calls());
         // A worker with a small part of the faults is not their cause, and may tip the balance.
-        let is_minor = faults(&self.mine.window) <= (faults(&self.all.window) / 4).max(1);
-        self.all.window.finished() >= min_calls
-            && holds(&self.all.window)
-            && holds(&self.mine.window)
-            && (is_minor || self.others.window.calls() == 0 || holds(&self.others.window))
+        let is_minor = faults(&mine) <= (faults(&all) / 4).max(1);
+        all.finished() >= min_calls
+            && holds(&all)
+            && holds(&mine)
+            && (is_minor || others.calls() == 0 || holds(&others))
     }
 
     fn outage(&self, policy: &Policy) -> Option<Finding> {
@@ -137,6 +139,8 @@ impl Case<'_> {
             && policy.rules().iter().any(is_rate)
             && run.counts.failed >= OUTAGE_FAILURES
             && run.last.saturating_sub(run.since) >= OUTAGE_LASTS
+            // A few of many slow calls may fail before any can succeed.
+            && self.all.window.finished() >= self.all.window.calls() / 2
             && nearly_all_lost(&run.counts)
             && nearly_all_lost(&self.mine.run.counts)
             && (self.others.window.calls() == 0 || nearly_all_lost(&self.others.run.counts));
@@ -162,6 +166,12 @@ impl Case<'_> {
         let calls = run.calls().saturating_add(run.dropped);
         met.then_some(Finding { reason: Reason::Hang, faults: run.dropped, calls })
     }
+}
+
+/// Without the failures that sick workers have owned up to.
+fn unexcused(window: &Counts) -> Counts {
+    let excused = window.excused.min(window.failed);
+    window.without(&Counts::with(|part| (part.admitted, part.failed) = (excused, excused)))
 }
 
 /// Whether nearly every call failed or was dropped, counting those still in flight.

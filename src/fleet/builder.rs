@@ -22,7 +22,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 #[must_use]
 pub struct FleetBuilder {
     store: Box<dyn Store>,
-    clock: Arc<dyn Clock>,
+    clock: Option<Arc<dyn Clock>>,
     store_timeout: Duration,
     connect_timeout: Duration,
     max_breakers: usize,
@@ -32,7 +32,7 @@ impl FleetBuilder {
     pub(super) fn new(store: impl Store) -> Self {
         Self {
             store: Box::new(store),
-            clock: Arc::new(SystemClock),
+            clock: None,
             store_timeout: Duration::from_millis(100),
             connect_timeout: Duration::from_secs(1),
             max_breakers: 16_384,
@@ -60,7 +60,7 @@ impl FleetBuilder {
     /// The worker's clock. A [`ManualClock`](crate::ManualClock) goes with a store on the same
     /// clock, as [`Fleet::with_clock`] makes.
     pub fn clock(self, clock: impl Clock) -> Self {
-        Self { clock: Arc::new(clock), ..self }
+        Self { clock: Some(Arc::new(clock)), ..self }
     }
 
     /// Starts the fleet's syncer. It needs no runtime, and does not connect yet.
@@ -69,9 +69,10 @@ impl FleetBuilder {
     ///
     /// If the system cannot start a thread.
     pub fn build(self) -> Fleet {
+        let flushes_on_drop = self.clock.is_none();
         let link = Link {
             store: self.store,
-            clock: self.clock,
+            clock: self.clock.unwrap_or_else(|| Arc::new(SystemClock)),
             store_timeout: self.store_timeout,
             connect_timeout: self.connect_timeout,
             // Not from `fastrand`, which a program may have given the same seed on every worker.
@@ -85,7 +86,7 @@ impl FleetBuilder {
             active: Default::default(),
             events: broadcast::Sender::new(BACKLOG),
         };
-        Fleet::from_parts(Syncer::start(link), Registry::new(self.max_breakers))
+        Fleet::from_parts(Syncer::start(link), Registry::new(self.max_breakers), flushes_on_drop)
     }
 }
 

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
@@ -12,19 +13,39 @@ use super::registry::Registry;
 use super::syncer::Syncer;
 use super::{Breaker, Error, Events, FleetBuilder, Health, Snapshot};
 use crate::circuit::Policy;
-use crate::clock::{Clock, before};
+use crate::clock::{Clock, before, block_on};
 use crate::store::{MemoryStore, Store, StoreError};
 
 /// This process's membership of a fleet: a store, and the breakers shared through it.
 ///
 /// Make one for each process, and clone it freely. It needs no runtime to be built, so it can live
 /// in a `static`, and it serves any number of runtimes and plain threads.
+///
+/// Dropping the last clone sends what is unsent, and blocks for up to the store timeout to do so,
+/// unless the fleet was [shut down](Self::shutdown). Its breakers go on working.
 #[derive(Clone)]
 pub struct Fleet(Arc<Inner>);
 
 struct Inner {
     syncer: Syncer,
     registry: Registry,
+    /// Only on the system's clock, where the wait is sure to end.
+    flushes_on_drop: bool,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        let link = self.syncer.link();
+        let reachable = link.active_breakers().into_iter().filter(|core| !core.is_alone());
+        if self.flushes_on_drop {
+            block_on(flush(link, reachable, link.store_timeout));
+        }
+    }
+}
+
+async fn flush(link: &Link, breakers: impl IntoIterator<Item = Arc<Core>>, limit: Duration) {
+    let flushed = join_all(breakers.into_iter().filter_map(|core| core.flush()));
+    before(&*link.clock, link.clock.now() + limit, flushed).await;
 }
 
 impl Fleet {
@@ -49,8 +70,8 @@ impl Fleet {
         FleetBuilder::new(store)
     }
 
-    pub(super) fn from_parts(syncer: Syncer, registry: Registry) -> Self {
-        Self(Arc::new(Inner { syncer, registry }))
+    pub(super) fn from_parts(syncer: Syncer, registry: Registry, flushes_on_drop: bool) -> Self {
+        Self(Arc::new(Inner { syncer, registry, flushes_on_drop }))
     }
 
     /// The breaker called `name`, which is made if this worker has none. That changes nothing in
@@ -146,14 +167,12 @@ impl Fleet {
     /// Sends what is still unsent, and waits until the store has it or has failed.
     pub async fn flush(&self) {
         let link = self.link();
-        let flushed = link.active_breakers().into_iter().filter_map(|core| core.flush());
         // One request may be out already, and ours comes after it.
-        let deadline = link.clock.now() + 2 * link.request_limit();
-        before(&*link.clock, deadline, join_all(flushed)).await;
+        flush(link, link.active_breakers(), 2 * link.request_limit()).await;
     }
 
-    /// Flushes, and leaves the fleet. Call it before the process exits, or a busy breaker's last
-    /// 100 ms of counts are lost.
+    /// Flushes, and leaves the fleet. Call it before the process exits: a fleet that is never
+    /// dropped, as in a `static`, would lose its last 100 ms of counts.
     ///
     /// Calls still work afterwards, guarded by this worker's own circuits.
     pub async fn shutdown(&self) {

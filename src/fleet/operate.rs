@@ -140,14 +140,16 @@ async fn carry_out(core: &Core, change: impl Fn(&mut Circuit, Turn<'_>)) -> Resu
         // An order is also how an operator replaces a record that nobody can read.
         let stored = decode(&reading.record).unwrap_or_default();
         let turn = Turn { now: reading.now, policy: &policy, worker: link.worker };
-        let mut next = stored.clone();
-        core.with_worker(|worker, now| worker.recall(&mut next, now));
+        let mut next = core.with_worker(|worker, now| worker.learn(stored, reading.now, now));
         next.tend(turn);
         change(&mut next, turn);
         let swap = swap_to(&next, &reading.record, turn, true);
         let swapped = link.request(link.store.swap(&core.name, &swap), |_| {}).await?;
         if swapped.won {
-            core.with_worker(|worker, now| worker.learn(next, swapped.reading.now, now));
+            core.with_worker(|worker, now| {
+                worker.learn(next, swapped.reading.now, now);
+                worker.hint(now);
+            });
             core.publish_news();
             return Ok(());
         }

@@ -167,3 +167,26 @@ fn calls_from_many_threads_are_each_counted() {
     let counts = pollster::block_on(breaker.snapshot()).counts;
     assert_eq!((counts.admitted, counts.succeeded, counts.failed), (200_000, 180_000, 20_000));
 }
+
+#[test]
+fn failures_that_nobody_waits_for_stop_the_next_call_all_the_same() {
+    for threshold in [2, 200] {
+        let (_rig, worker) = alone(count(threshold));
+        let fail = || worker.breaker.acquire_blocking().map(|it| drop(it.fail_on_drop())).is_ok();
+        assert_eq!((0..1_000).filter(|_| fail()).count(), threshold as usize);
+    }
+}
+
+#[test]
+fn dropping_the_fleet_sends_what_is_unsent() {
+    let redis = Redis::start();
+    let onlooker = redis.fleet();
+    pollster::block_on(onlooker.connect()).unwrap();
+    let fleet = redis.fleet();
+    let breaker = fleet.breaker("job", Policy::default()).unwrap();
+    (0..100).for_each(|_| drop(breaker.acquire_blocking().unwrap().success()));
+    drop(breaker.acquire_blocking().unwrap().fail_on_drop());
+    drop(fleet);
+    let counts = pollster::block_on(onlooker.inspect("job")).unwrap().unwrap().counts;
+    assert_eq!((counts.succeeded, counts.failed), (100, 1));
+}

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use fleetbreak::{EventKind, Force, Policy, Reason, State};
+use fleetbreak::{EventKind, Fleet, Force, Policy, Reason, State};
 use metrics_exporter_prometheus::PrometheusBuilder;
 use parking_lot::Mutex;
 use tracing::subscriber::with_default;
@@ -38,6 +38,19 @@ fn every_worker_hears_each_transition_and_one_of_them_caused_it() {
         });
         assert_eq!(heard.collect::<Vec<_>>(), expected);
     }
+}
+
+#[test]
+fn a_breaker_that_was_forgotten_does_not_repeat_its_alert() {
+    let rig = Rig::new(count(1));
+    let fleet = Fleet::builder(rig.hub.wire()).clock(rig.clock.clone()).max_breakers(1).build();
+    let (mut events, policy) = (fleet.events(), count(1).build().unwrap());
+    for _ in 0..3 {
+        let permit = fleet.breaker("a", policy.clone()).unwrap().acquire_blocking();
+        permit.into_iter().for_each(|permit| permit.failure().wait());
+        fleet.breaker("b", policy.clone()).unwrap();
+    }
+    assert_eq!(drain(&mut events).len(), 1);
 }
 
 #[test]

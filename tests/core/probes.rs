@@ -158,7 +158,7 @@ fn a_lease_whose_reply_was_lost_is_given_back() {
         let has_lease = reading.record.body.contains("\"id\"");
         wire.line().fault = if has_lease { Fault::None } else { Fault::LosesReplies };
     });
-    let _own_probe = unlucky.permit();
+    unlucky.run(unlucky.permit().ignore());
     rig.hub.observe(|_| ());
     rig.advance(ms(1_200));
     assert!(rig.worker().permit().is_probe());
@@ -201,4 +201,33 @@ fn a_probe_that_outlives_the_close_is_not_counted_in_the_new_window() {
     worker.run(quick.success());
     worker.run(slow.failure());
     assert_eq!(worker.state(), State::Closed);
+}
+
+#[test]
+fn it_closes_even_if_the_store_is_too_slow_to_grant_a_lease_in_time() {
+    for (delay, takes, gap) in [(30, 20, 50), (30, 200, 1_500), (75, 20, 50), (300, 20, 1_500)] {
+        let (rig, worker) = half_open(count(3));
+        worker.wire.line().delay = ms(delay);
+        for _ in 0..20 {
+            if let Ok(permit) = worker.run(worker.breaker.acquire()) {
+                rig.advance(ms(takes));
+                worker.run(permit.success());
+            }
+            rig.advance(ms(gap));
+        }
+        assert_eq!(rig.worker().state(), State::Closed, "{delay} ms each way");
+    }
+}
+
+#[test]
+fn one_worker_can_hold_all_of_many_probes() {
+    let (_rig, worker) = half_open(count(1).probes(20));
+    assert!(worker.permits(20).iter().all(fleetbreak::Permit::is_probe));
+}
+
+#[test]
+fn the_next_call_finds_a_dropped_probes_slot_free() {
+    let (_rig, worker) = half_open(count(1));
+    drop(worker.permit());
+    assert!(worker.permit().is_probe());
 }

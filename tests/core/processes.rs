@@ -132,21 +132,6 @@ fn a_million_calls_are_all_counted_at_ten_scripts_a_second() {
 }
 
 #[test]
-fn another_process_probes_after_the_prober_is_killed() {
-    let redis = Redis::start();
-    let policy = lasting(Trip::failure_count(1)).open_for(ms(50)).build().unwrap();
-    let setup = Setup::new(&redis.url, &policy);
-    let (mut prober, mut other) = (setup.spawn(), setup.spawn());
-    prober.ask(Order::Call(Work::Fail, 1));
-    eventually("it holds the probe", || prober.ask(Order::Acquire).ran == 1);
-    assert_eq!(ran(&[other.ask(Order::Acquire)]), 0);
-
-    drop(prober);
-    let took = eventually("the other probes", || ran(&[other.ask(Order::Acquire)]) == 1);
-    println!("the next probe came after {took:?}");
-}
-
-#[test]
 fn a_stopped_process_goes_on_syncing_when_continued() {
     let redis = Redis::start();
     let policy = lasting(Trip::failure_count(1)).build().unwrap();

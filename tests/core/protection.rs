@@ -51,6 +51,18 @@ fn a_blip_does_not_open_it_even_if_silence_follows() {
 }
 
 #[test]
+fn a_few_failures_in_a_pool_of_slow_calls_are_no_outage() {
+    let (rig, worker) = alone(Policy::builder());
+    let mut running = worker.permits(200);
+    for _ in 0..20 {
+        rig.advance(ms(150));
+        worker.run(running.remove(0).failure());
+        running.push(worker.permit());
+    }
+    assert_eq!(worker.state(), State::Closed);
+}
+
+#[test]
 fn a_service_with_a_call_every_few_seconds_is_protected() {
     let (rig, worker) = alone(Policy::builder().open_for(secs(600)));
     let call = |_| {
@@ -77,6 +89,15 @@ fn a_sick_worker_opens_only_its_own_circuit_and_recovers_alone() {
     every_10_ms(&rig, secs(5), || step(Worker::succeed));
     assert_eq!(every_10_ms(&rig, secs(1), || step(Worker::succeed)), 1_000);
     assert_eq!(sick.snapshot().transitions, []);
+}
+
+#[test]
+fn a_stray_failure_beside_a_sick_worker_does_not_trip_the_fleet() {
+    let rig = Rig::new(Policy::builder());
+    let (sick, healthy) = (rig.worker(), rig.workers::<9>());
+    all(&healthy, |it| it.succeed(1));
+    every_10_ms(&rig, ms(500), || sick.fail(1));
+    assert_eq!((healthy[0].fail(1), healthy[1].state()), (1, State::Closed));
 }
 
 #[test]
@@ -172,6 +193,9 @@ fn the_retry_budget_is_the_fleets_and_has_a_floor() {
 fn a_pause_that_the_dependency_asks_for_holds_the_whole_fleet() {
     let rig = Rig::new(Policy::builder());
     let [told, other] = rig.workers();
+    told.fail(20);
+    told.run(told.breaker.back_off(ms(2_500)));
+    assert_eq!(other.snapshot().next_probe_in, Some(ms(2_500)));
     told.run(told.breaker.back_off(secs(30)));
     told.run(told.breaker.back_off(secs(5)));
     assert_eq!(other.run(other.breaker.acquire()).unwrap_err().retry_after(), secs(30));
@@ -179,7 +203,8 @@ fn a_pause_that_the_dependency_asks_for_holds_the_whole_fleet() {
     rig.advance(secs(30));
     assert_eq!((other.succeed(2), other.state()), (2, State::Closed));
 
-    told.run(told.breaker.back_off(Duration::MAX));
+    drop(told.breaker.back_off(Duration::MAX));
+    assert_eq!(told.refusal(), Some(Refusal::Open));
     assert_eq!(other.snapshot().next_probe_in, Some(secs(3_600)));
 }
 

@@ -12,7 +12,8 @@ use crate::rig::{NAME, Rig, alone, count, drain, half_open};
 use crate::support::{ms, secs};
 use crate::wire::Fault;
 
-const FAULTS: [Fault; 4] = [Fault::Refuses, Fault::Drops, Fault::LosesReplies, Fault::Panics];
+const FAULTS: [Fault; 5] =
+    [Fault::Refuses, Fault::RefusesWrites, Fault::Drops, Fault::LosesReplies, Fault::Panics];
 
 #[test]
 fn one_caller_waits_one_timeout_and_then_nobody_does() {
@@ -69,6 +70,16 @@ fn open_and_forced_states_hold_without_the_store() {
         rig.advance(secs(600));
         assert_eq!(tripper.refusal(), Some(Refusal::Forced));
     }
+}
+
+#[test]
+fn a_newcomer_reads_an_open_state_from_a_store_that_refuses_writes() {
+    let (rig, worker) = alone(count(1));
+    worker.fail(1);
+    let newcomer = rig.worker();
+    newcomer.set_fault(Fault::RefusesWrites);
+    assert_eq!(newcomer.refusal(), Some(Refusal::Open));
+    assert!(!newcomer.fleet.health().is_sharing());
 }
 
 #[test]

@@ -125,6 +125,7 @@ pub enum Fault {
     LosesHints,
     /// Requests fail at once.
     Refuses,
+    RefusesWrites,
     /// Requests vanish.
     Drops,
     /// Requests take effect, and their replies vanish.
@@ -161,12 +162,17 @@ impl Wire {
         }
     }
 
-    async fn request<T>(&self, apply: impl FnOnce(&Hub) -> T) -> Result<T, StoreError> {
+    async fn request<T>(
+        &self,
+        writes: bool,
+        apply: impl FnOnce(&Hub) -> T,
+    ) -> Result<T, StoreError> {
         self.line().requests += 1;
         self.travel().await;
         let fault = self.line().fault;
         let reply = match fault {
-            Fault::None | Fault::LosesHints => Some(apply(&self.hub)),
+            Fault::RefusesWrites if writes => return Err(StoreError::new("out of memory")),
+            Fault::None | Fault::LosesHints | Fault::RefusesWrites => Some(apply(&self.hub)),
             Fault::Refuses => return Err(StoreError::new("connection refused")),
             Fault::Drops => None,
             Fault::LosesReplies => Some(apply(&self.hub)).filter(|_| false),
@@ -184,11 +190,11 @@ impl Wire {
 impl Store for Wire {
     async fn sync(&self, breaker: &str, batch: Option<&Batch>) -> Result<Reading, StoreError> {
         batch.iter().for_each(|batch| self.line().sent.merge(&batch.counts));
-        self.request(|hub| hub.sync(breaker, batch)).await
+        self.request(batch.is_some(), |hub| hub.sync(breaker, batch)).await
     }
 
     async fn swap(&self, breaker: &str, swap: &Swap) -> Result<Swapped, StoreError> {
-        self.request(|hub| hub.swap(breaker, swap)).await
+        self.request(true, |hub| hub.swap(breaker, swap)).await
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, String>, StoreError> {

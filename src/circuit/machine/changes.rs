@@ -81,9 +81,11 @@ impl Circuit {
     pub fn back_off(&mut self, turn: Turn<'_>, pause: Duration) {
         let (pause, open_for) = (millis(pause), millis(turn.policy.settings().open_for));
         let left = self.time_left(turn.now).map_or(0, millis);
+        let is_pausing = self.cause(turn.now).is_some_and(|it| it.reason == Reason::RetryAfter);
         let applies = match self.state(turn.now) {
             State::Closed | State::HalfOpen => pause > 0,
-            State::Open => pause > left.saturating_add(SAME_PAUSE),
+            State::Open if is_pausing => pause > left.saturating_add(SAME_PAUSE),
+            State::Open => pause > left,
             State::ForcedOpen | State::ForcedClosed => false,
         };
         if applies {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::clock::before;
 use crate::fleet::core::Core;
 use crate::fleet::permit::Held;
-use crate::fleet::worker::{MAX_SWAPS, Step, Worker};
+use crate::fleet::worker::{MAX_SWAPS, Step, Worker, decode};
 use crate::store::{Batch, StoreError};
 
 pub(super) async fn run(core: Arc<Core>) {
@@ -41,7 +41,7 @@ pub(super) async fn run(core: Arc<Core>) {
                 }
                 // Before callers go on, so that they find the log and the health up to date.
                 core.publish_news();
-                core.with_worker(|worker, _| worker.end_round());
+                core.with_worker(Worker::end_round);
             }
             Step::SleepUntil(time) => drop(before(&*link.clock, time, core.wake.notified()).await),
             Step::Stop => return set_failing(false),
@@ -54,7 +54,19 @@ async fn round(core: &Arc<Core>, batch: &Batch) -> Result<(), StoreError> {
     // The gate is kept current while a request is out.
     let meanwhile = |is_late| if is_late { core.give_up() } else { core.with_worker(|_, _| ()) };
     let started = link.clock.now();
-    let mut reading = link.request(link.store.sync(&core.name, Some(batch)), meanwhile).await?;
+    let mut reading = match link.request(link.store.sync(&core.name, Some(batch)), meanwhile).await
+    {
+        Ok(reading) => reading,
+        Err(error) if link.clock.now() < started + link.patience() => {
+            // A store that is full or read-only can still say that the circuit is open.
+            let seen = link.request(link.store.sync(&core.name, None), meanwhile).await;
+            if let Ok((time, Ok(circuit))) = seen.map(|it| (it.now, decode(&it.record))) {
+                core.with_worker(|worker, now| worker.learn(circuit, time, now));
+            }
+            return Err(error);
+        }
+        Err(error) => return Err(error),
+    };
     for swaps in 0..=MAX_SWAPS {
         let plan = core.with_worker(|worker, now| {
             if swaps == 0 {

@@ -54,18 +54,23 @@ impl Worker {
         Admission::Wait { lease, counted }
     }
 
-    fn needs_store(&mut self, attempt: Attempt, now: Duration) -> bool {
+    fn needs_store(&self, attempt: Attempt, now: Duration) -> bool {
         if self.gave_up || attempt == Attempt::InsideProbe {
             return false;
         }
-        if self.alone || self.policy.is_strict() || !self.view.is_fresh(now) {
+        if !self.trusts_view(now) {
             return true;
         }
         let bidding = self.waiting.admissions.len() + self.served.admissions.len();
         !self.follows_own(now)
             && self.ruling(now) == Ruling::Probe
             && bidding < self.policy.settings().probes as usize
-            && self.pace.bids.take(now)
+            && self.pace.bids.has_room(now)
+    }
+
+    fn trusts_view(&self, now: Duration) -> bool {
+        let awaits_change = self.waiting.brings_change || self.served.brings_change;
+        self.view.is_fresh(now) && !(self.alone || self.policy.is_strict() || awaits_change)
     }
 
     /// Decides from what is known now. `counted_in` is where the call was counted already, if it was.
@@ -158,8 +163,7 @@ impl Worker {
     /// What callers may do without the lock until this is next asked, and how many of their calls
     /// may fail meanwhile.
     pub fn sign(&self, now: Duration) -> (Sign, u64) {
-        let is_cached = !self.alone && !self.policy.is_strict() && self.view.is_fresh(now);
-        if !(is_cached && self.pace.is_busy(now)) {
+        if !(self.trusts_view(now) && self.pace.is_busy(now)) {
             return (Sign::Ask, 0);
         }
         let shed = match self.ruling(now) {

@@ -102,6 +102,9 @@ pub(super) type Grant = Held<Arc<Core>>;
 /// Dropping a sender ends its caller's wait.
 #[derive(Default)]
 struct Waiters {
+    /// The round will probably change the state, so new callers wait too. The caller who caused
+    /// that may not have.
+    brings_change: bool,
     admissions: Vec<oneshot::Sender<Grant>>,
     deliveries: Vec<oneshot::Sender<()>>,
     /// These wait on after callers have given up.

@@ -40,7 +40,7 @@ pub(super) struct Outbox {
     unsent: Unsent,
     unsent_since: Option<Duration>,
     /// The calls in the batch that is out, and which [`MARKS`] it carries.
-    in_flight: Option<(Unsent, [bool; 2])>,
+    in_flight: Option<Box<(Unsent, [bool; 2])>>,
     /// The lanes' totals when last read, and when that was.
     harvested: Counts,
     harvested_at: Duration,
@@ -90,7 +90,7 @@ impl Outbox {
 
     /// What the last reading does not hold, oldest first.
     pub fn pending(&self) -> impl Iterator<Item = &Unsent> {
-        self.in_flight.iter().map(|(batch, _)| batch).chain([&self.unsent])
+        self.in_flight.iter().map(|out| &out.0).chain([&self.unsent])
     }
 
     /// Takes everything for a batch.
@@ -99,14 +99,15 @@ impl Outbox {
         let mut batch = std::mem::take(&mut self.unsent);
         let marks = self.marks_due.map(|due| has_counts && store_time >= due);
         let calls = Counts::with(|calls| calls.merge_calls(&batch.counts));
-        self.in_flight = Some((Unsent { counts: calls, tail: batch.tail.clone() }, marks));
+        self.in_flight =
+            Some(Box::new((Unsent { counts: calls, tail: batch.tail.clone() }, marks)));
         MARKS.iter().zip(marks).for_each(|(mark, is_due)| batch.counts.add(mark, is_due.into()));
         batch
     }
 
     /// The batch arrived at `store_time`. Returns its calls.
     pub fn arrived(&mut self, store_time: Millis, policy: &Policy) -> Unsent {
-        let (batch, marks) = self.in_flight.take().unwrap_or_default();
+        let (batch, marks) = *self.in_flight.take().unwrap_or_default();
         let span = policy.settings().window.span();
         for ((due, every), was_sent) in
             self.marks_due.iter_mut().zip([bucket_width(span), span]).zip(marks)
@@ -119,7 +120,7 @@ impl Outbox {
 
     /// The batch's fate is unknown, so it is never sent again.
     pub fn lost(&mut self) {
-        self.dropped += self.in_flight.take().map_or(0, |(batch, _)| batch.counts.finished());
+        self.dropped += self.in_flight.take().map_or(0, |out| out.0.counts.finished());
     }
 
     /// Calls admitted in the last epoch do not belong in this one's window.

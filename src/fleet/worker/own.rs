@@ -83,6 +83,11 @@ impl Worker {
             judge::sick(&self.policy, &self.own.evidence(&self.policy, now), &others)
         {
             self.change_own(now, |circuit, turn| circuit.trip(turn, finding, fastrand::f64()));
+            // Or one stray failure on a healthy worker would find the fleet's rate met.
+            let mine = self.expected(now).1.window;
+            let excuse = Counts::with(|it| it.excused = mine.failed.saturating_sub(mine.excused));
+            self.outbox.add(&excuse, now);
+            self.sync_now();
         }
     }
 

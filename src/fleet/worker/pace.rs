@@ -36,10 +36,6 @@ impl Budget {
         }
         has_room
     }
-
-    pub fn give_back(&mut self) {
-        self.full_at = self.full_at.saturating_sub(TICK);
-    }
 }
 
 #[derive(Default)]

@@ -3,14 +3,17 @@
 use std::time::Duration;
 
 use super::{End, Worker, micros};
-use crate::circuit::{Circuit, Counts, LEASE, Turn, Verdict};
+use crate::circuit::{Circuit, Counts, LEASE, State, Turn, Verdict};
 use crate::fleet::Outcome;
-use crate::fleet::ticket::{Generation, Ticket};
+use crate::fleet::ticket::Ticket;
 
 pub(super) struct Probe {
     lease: u64,
-    /// If the lease is the fleet's, the generation that it was taken in.
-    shared: Option<Generation>,
+    /// The shared circuit's epoch, if the verdict is for the fleet. A sick worker's is not.
+    epoch: Option<u64>,
+    /// It began without the fleet's lease, and asks for one afterwards. Otherwise a store too slow
+    /// to grant one within a caller's patience would never hear a verdict.
+    wants_lease: bool,
     stage: Stage,
     /// When it entered that stage.
     since: Duration,
@@ -41,7 +44,9 @@ impl Worker {
         self.change_own(now, |circuit, turn| {
             circuit.lease(turn, false, lease);
         });
-        self.probes.push(Probe { lease, shared: None, stage: Stage::Running, since: now });
+        let wants_lease = self.view.circuit.state(self.view.store_time(now)) == State::HalfOpen;
+        let epoch = wants_lease.then(|| self.view.circuit.epoch());
+        self.probes.push(Probe { lease, epoch, wants_lease, stage: Stage::Running, since: now });
         Ticket::probe(lease as u32)
     }
 
@@ -49,8 +54,8 @@ impl Worker {
     pub(super) fn end_probe(&mut self, lease: u64, end: End, now: Duration) -> bool {
         let is_running = |probe: &Probe| probe.lease == lease && probe.stage == Stage::Running;
         let Some(found) = self.probes.iter().position(is_running) else { return false };
-        let Probe { shared, since, .. } = self.probes.swap_remove(found);
-        let is_slow = self.is_slow(micros(now.saturating_sub(since)));
+        let probe = self.probes.swap_remove(found);
+        let is_slow = self.is_slow(micros(now.saturating_sub(probe.since)));
         let verdict = match end {
             End::Reported(Outcome::Success) if !is_slow => Verdict::Passed,
             End::Reported(Outcome::Success | Outcome::Failure) => Verdict::Failed,
@@ -60,17 +65,20 @@ impl Worker {
         self.touch(now);
         let window = self.own.evidence(&self.policy, now).window;
         self.change_own(now, |circuit, turn| circuit.settle(turn, lease, verdict, &window));
-        // The fleet hears nothing of a sick worker's own probes, nor of one that outlived a close.
-        let is_for_fleet = shared == Some(self.generation);
-        if is_for_fleet {
-            self.outbox.add(&end.counts(is_slow), now);
-            self.probes.push(Probe { lease, shared, stage: Stage::Ended(verdict), since: now });
-            if verdict != Verdict::Void {
-                self.pace.bids.give_back();
-            }
-            self.sync_now();
+        if probe.epoch != Some(self.view.circuit.epoch()) {
+            return false;
         }
-        is_for_fleet
+        self.outbox.add(&end.counts(is_slow), now);
+        let wants_lease = probe.wants_lease && verdict != Verdict::Void;
+        self.probes.push(Probe { stage: Stage::Ended(verdict), since: now, wants_lease, ..probe });
+        if verdict == Verdict::Void {
+            // Probes that decide nothing could otherwise come as fast as calls do.
+            self.pace.bids.take(now);
+        }
+        // A busy worker's other callers are better off rejected at once.
+        self.waiting.brings_change |= !self.pace.is_busy(now);
+        self.sync_now();
+        true
     }
 
     /// Fails the probes that have run too long, and keeps the own circuit's leases alive.
@@ -82,8 +90,8 @@ impl Worker {
 
         let timeout = self.policy.settings().probe_timeout;
         let running = self.probes.iter().filter(|probe| probe.stage == Stage::Running);
-        for (lease, is_late) in running.map(|it| (it.lease, age(it) >= timeout)).collect::<Vec<_>>()
-        {
+        let running: Vec<_> = running.map(|probe| (probe.lease, age(probe) >= timeout)).collect();
+        for (lease, is_late) in running {
             if is_late {
                 self.end_probe(lease, End::Reported(Outcome::Failure), now);
             } else if self.own.circuit.holds(lease) {
@@ -92,15 +100,20 @@ impl Worker {
         }
     }
 
-    pub(super) fn holds_shared_lease(&self) -> bool {
-        self.probes.iter().any(|probe| probe.shared.is_some())
+    pub(super) fn probes_for_fleet(&self) -> bool {
+        self.probes.iter().any(|probe| probe.epoch.is_some())
     }
 
     /// Learns from the shared circuit which bids won, and which verdicts have arrived. Returns the
     /// tickets to hand to at most `callers` callers.
     pub(super) fn review_probes(&mut self, callers: usize, now: Duration) -> Vec<Ticket> {
         let circuit = &self.view.circuit;
-        self.probes.retain(|probe| probe.stage == Stage::Running || circuit.holds(probe.lease));
+        let is_half_open = circuit.state(self.view.store_time(now)) == State::HalfOpen;
+        self.probes.retain_mut(|probe| {
+            let is_leased = circuit.holds(probe.lease);
+            probe.wants_lease &= !is_leased && is_half_open && probe.epoch == Some(circuit.epoch());
+            probe.stage == Stage::Running || is_leased || probe.wants_lease
+        });
         let mut won = Vec::new();
         for probe in self.probes.iter_mut().filter(|probe| probe.stage == Stage::Bid) {
             (probe.stage, probe.since) = (Stage::Ended(Verdict::Void), now);
@@ -115,25 +128,32 @@ impl Worker {
 
     /// Writes this worker's verdicts and renewals into `next`.
     pub(super) fn apply_probes(&self, next: &mut Circuit, turn: Turn<'_>) {
-        for probe in self.probes.iter().filter(|probe| probe.shared.is_some()) {
+        let window = &self.view.all.window;
+        for probe in &self.probes {
             match probe.stage {
-                Stage::Ended(verdict) => {
-                    next.settle(turn, probe.lease, verdict, &self.view.all.window)
-                }
+                Stage::Ended(verdict) => next.settle(turn, probe.lease, verdict, window),
                 Stage::Running | Stage::Bid => next.renew(turn, probe.lease),
             }
         }
     }
 
-    /// Writes into `next` a lease for each waiting caller, while there are slots.
+    /// Writes into `next` a lease for each probe and caller that wants one, while there are slots.
     pub(super) fn bid(&mut self, next: &mut Circuit, turn: Turn<'_>, now: Duration) {
+        for probe in self.probes.iter().filter(|probe| probe.wants_lease) {
+            next.lease(turn, self.view.others_wait(), probe.lease);
+        }
         for _ in 0..self.served.admissions.len() {
-            let lease = self.new_lease();
+            let (lease, epoch) = (self.new_lease(), Some(next.epoch()));
             if !next.lease(turn, self.view.others_wait(), lease) {
                 break;
             }
-            let shared = Some(self.generation);
-            self.probes.push(Probe { lease, shared, stage: Stage::Bid, since: now });
+            self.probes.push(Probe {
+                lease,
+                epoch,
+                wants_lease: false,
+                stage: Stage::Bid,
+                since: now,
+            });
         }
     }
 

@@ -52,9 +52,10 @@ impl Worker {
         let is_prompt = self.pace.take_prompt(now) || (is_failure && self.pace.failures.take(now));
         // A process that makes a few calls and exits is counted only if it waits for them.
         let is_among_first = self.pace.take_first_outcome();
-        let must_wait = self.policy.is_strict()
-            || (is_prompt && (is_failure || is_among_first))
-            || (self.would_trip(now) && (is_prompt || self.pace.take_early()));
+        let is_strict = self.policy.is_strict();
+        let trips = self.would_trip(now) && (is_strict || is_prompt || self.pace.take_early());
+        self.waiting.brings_change |= trips;
+        let must_wait = is_strict || trips || (is_prompt && (is_failure || is_among_first));
         if is_prompt || must_wait {
             self.sync_now();
         }
@@ -92,6 +93,7 @@ impl Worker {
         paused.back_off(self.turn(now), pause);
         let is_news = paused != self.view.circuit;
         if is_news {
+            self.waiting.brings_change = true;
             self.pause_until = self.pause_until.max(Some(now + pause));
             self.sync_now();
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 
 use super::{Activity, Grant, TRUST, Waiters, Worker};
-use crate::circuit::{Circuit, Counts, LINGER, Turn, judge};
+use crate::circuit::{Circuit, Counts, LINGER, State, Turn, judge};
 use crate::fleet::ticket::Ticket;
 use crate::store::{Batch, Reading, Record, StoreError, Swap};
 
@@ -45,7 +45,7 @@ pub(in crate::fleet) fn swap_to(
 impl Worker {
     pub fn next_step(&mut self, extras: &Counts, tick_offset: Duration, now: Duration) -> Step {
         self.outbox.add(extras, now);
-        let renews = self.holds_shared_lease() && self.view.is_half_stale(now);
+        let renews = self.probes_for_fleet() && self.view.is_half_stale(now);
         let is_due = self.pace.is_due(now, tick_offset, renews || !self.outbox.is_empty());
         let is_unused = self.activity == Activity::Retiring || now >= self.last_used + TRUST;
         let is_done = self.pace.is_failing() || (!is_due && self.outbox.is_empty());
@@ -152,7 +152,12 @@ impl Worker {
     }
 
     /// Lets go of those who waited for the round.
-    pub fn end_round(&mut self) {
+    pub fn end_round(&mut self, now: Duration) {
+        let is_half_open = self.view.circuit.state(self.view.store_time(now)) == State::HalfOpen;
+        if !self.served.admissions.is_empty() && is_half_open {
+            // They asked for a lease in vain.
+            self.pace.bids.take(now);
+        }
         self.served = Waiters::default();
     }
 }

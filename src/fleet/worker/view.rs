@@ -132,31 +132,26 @@ impl Worker {
         Ok(stored)
     }
 
-    /// Takes in a circuit that an operator's order has just put in the store.
-    pub fn learn(&mut self, circuit: Circuit, store_time: Millis, now: Duration) {
+    /// Takes in a circuit that was read outside a round. Returns it with whatever this worker
+    /// knows that is newer.
+    pub fn learn(&mut self, circuit: Circuit, store_time: Millis, now: Duration) -> Circuit {
         self.adopt(circuit, store_time, now);
         self.view.version = None;
         if self.alone {
             self.own.circuit.restore(&self.view.circuit);
         }
-        self.hint(now);
-    }
-
-    /// Puts into `circuit` whatever this worker lately saw that is newer.
-    pub fn recall(&self, circuit: &mut Circuit, now: Duration) {
-        if now < self.view.vouches_until {
-            circuit.restore(&self.view.circuit);
-        }
+        self.view.circuit.clone()
     }
 
     fn adopt(&mut self, mut circuit: Circuit, store_time: Millis, now: Duration) {
-        self.recall(&mut circuit, now);
         let was_listening = now < self.view.vouches_until;
-        for transition in circuit.history_after(self.view.circuit.last_serial()) {
-            let caused_here = transition.by == self.id;
-            if was_listening || caused_here {
-                self.emit(EventKind::Transition(transition.clone()), caused_here);
-            }
+        if was_listening {
+            circuit.restore(&self.view.circuit);
+        }
+        // To a worker that has only just begun to listen, the history is not news.
+        let heard = if was_listening { self.view.circuit.last_serial() } else { u64::MAX };
+        for transition in circuit.history_after(heard) {
+            self.emit(EventKind::Transition(transition.clone()), transition.by == self.id);
         }
         if circuit.epoch() != self.view.circuit.epoch() {
             self.generation = self.generation.wrapping_add(1);

@@ -189,7 +189,13 @@ impl World {
 
     fn strike(&self, workers: &[Worker]) {
         let victim = fastrand::usize(..workers.len());
-        let faults = [Fault::LosesHints, Fault::Refuses, Fault::Drops, Fault::LosesReplies];
+        let faults = [
+            Fault::LosesHints,
+            Fault::Refuses,
+            Fault::RefusesWrites,
+            Fault::Drops,
+            Fault::LosesReplies,
+        ];
         let kind = fastrand::u8(..12);
         match kind {
             0 | 1 => workers[victim].wire.line().fault = one_of(&faults),

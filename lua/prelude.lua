@@ -6,33 +6,27 @@
 --   bucket:<start>           counts, as "admitted=3 failed=1"
 --   run                      "<since> <last> <counts>"
 --   policy:<text>            "<window> <last used>"
+--   aged                     the bucket in which the others were last aged, under a sole policy
 --   listed                   "<when> <expiry>": what the index was last told
 --
 -- Redis does not roll a script back, so each reads and computes first, and writes last.
 
+local call, format, match = redis.call, string.format, string.match
+
 local key = KEYS[1]
-local clock = redis.call('TIME')
+local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local NEVER = 2 ^ 53
 local RELIST_AFTER = 10000
 
--- tostring keeps 14 digits, and some versions of Redis write 100000000 as 1e+8.
-local function text(number)
-  return string.format('%d', number)
-end
-
-local stored = redis.call('HGETALL', key)
-local fields = {}
-for i = 1, #stored, 2 do
-  fields[stored[i]] = stored[i + 1]
-end
-
+-- Numbers become text by format('%d'): tostring keeps 14 digits, and some versions of Redis write
+-- 100000000 as 1e+8.
 local writes, deletes = {}, {}
 
 local function set(field, value)
-  writes[#writes + 1] = field
-  writes[#writes + 1] = value
+  local count = #writes
+  writes[count + 1], writes[count + 2] = field, value
 end
 
 local function delete(field)
@@ -40,25 +34,25 @@ local function delete(field)
 end
 
 -- Applies the changes and makes the key expire at `expiry`. Returns the expiry to give the index,
--- or 0 if what it has will do. The index is another key, so it is for the caller to write.
-local function commit(expiry)
-  local when, listed = string.match(fields.listed or '', '^(%d+) (%d+)$')
+-- or 0 if what it was told, in `listed`, will do. The index is another key, for the caller to write.
+local function commit(expiry, listed)
+  local when, listed_expiry = match(listed or '', '^(%d+) (%d+)$')
   local relist = not when
     or math.abs(now - when) > RELIST_AFTER
-    or math.abs(expiry - listed) > RELIST_AFTER
+    or math.abs(expiry - listed_expiry) > RELIST_AFTER
   if relist then
-    set('listed', text(now) .. ' ' .. text(expiry))
+    set('listed', format('%d %d', now, expiry))
   end
 
   -- HSET comes first: out of memory, Redis refuses only a script that has not yet written.
-  redis.call('HSET', key, unpack(writes))
+  call('HSET', key, unpack(writes))
   if #deletes > 0 then
-    redis.call('HDEL', key, unpack(deletes))
+    call('HDEL', key, unpack(deletes))
   end
   if expiry == NEVER then
-    redis.call('PERSIST', key)
+    call('PERSIST', key)
   else
-    redis.call('PEXPIRE', key, text(expiry - now))
+    call('PEXPIRE', key, format('%d', expiry - now))
   end
   return relist and math.min(expiry + 2 * RELIST_AFTER, NEVER) or 0
 end

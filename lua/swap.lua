@@ -16,27 +16,28 @@
 local expected, epoch, record, keep_for = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
 local channel, name = ARGV[5], ARGV[6]
 
-local version = fields.version or '0'
-if version ~= expected then
-  return { now, 0, 0, stored }
+local version, old_epoch, listed = unpack(call('HMGET', key, 'version', 'epoch', 'listed'))
+if (version or '0') ~= expected then
+  return { now, 0, 0, call('HGETALL', key) }
 end
 
-if (fields.epoch or '0') ~= epoch then
-  for field in pairs(fields) do
-    if field == 'run' or string.sub(field, 1, 7) == 'bucket:' then
-      delete(field)
+if (old_epoch or '0') ~= epoch then
+  local stored = call('HGETALL', key)
+  for i = 1, #stored, 2 do
+    if stored[i] == 'run' or string.sub(stored[i], 1, 7) == 'bucket:' then
+      delete(stored[i])
     end
   end
 end
 
 -- The time, so that versions do not repeat after data loss.
-set('version', text(math.max(now, version + 1)))
+set('version', format('%d', math.max(now, expected + 1)))
 set('epoch', epoch)
 set('record', record)
-local relist = commit(keep_for and now + keep_for or NEVER)
+local relist = commit(keep_for and now + keep_for or NEVER, listed)
 
 if channel ~= '' then
   -- An ACL may forbid the channel. The swap stands, and workers find it when they next sync.
   redis.pcall('PUBLISH', channel, name)
 end
-return { now, 1, relist, redis.call('HGETALL', key) }
+return { now, 1, relist, call('HGETALL', key) }

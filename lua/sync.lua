@@ -12,10 +12,10 @@
 -- Cost     ten buckets for each window in use, whatever the traffic
 
 if #ARGV == 0 then
-  return { now, 0, 0, stored }
+  return { now, 0, 0, call('HGETALL', key) }
 end
 
-local epoch, counts, tail, policy = ARGV[1], ARGV[2], ARGV[3], 'policy:' .. ARGV[4]
+local counts, tail, policy = ARGV[2], ARGV[3], 'policy:' .. ARGV[4]
 local window, keep_for = tonumber(ARGV[5]), tonumber(ARGV[6])
 
 local BUCKETS = 10
@@ -27,107 +27,122 @@ local function sum(left, right)
   end
   local names, totals = {}, {}
   for name, count in string.gmatch(left .. ' ' .. right, '([%w_]+)=(%d+)') do
-    if not totals[name] then
+    local total = totals[name]
+    if not total then
       names[#names + 1] = name
     end
-    totals[name] = (totals[name] or 0) + count
+    totals[name] = (total or 0) + count
   end
-  for i, name in ipairs(names) do
-    names[i] = string.format('%s=%d', name, totals[name])
+  for i = 1, #names do
+    names[i] = format('%s=%d', names[i], totals[names[i]])
   end
   return table.concat(names, ' ')
 end
 
 local function has(some_counts, name)
-  return string.find(' ' .. some_counts, ' ' .. name .. '=', 1, true)
+  return string.find(' ' .. some_counts, name, 1, true)
 end
 
--- Sort the hash into buckets and the other policies that are still in use.
-local buckets, others = {}, {}
-for field, value in pairs(fields) do
-  local kind = string.sub(field, 1, 7)
-  if kind == 'bucket:' then
-    buckets[field] = value
-  elseif kind == 'policy:' and field ~= policy then
-    local length, used = string.match(value, '^(%d+) (%d+)$')
-    if length and now - used < tonumber(length) then
-      others[#others + 1] = { field = field, window = tonumber(length), used = tonumber(used) }
+local function bucket_start(time, length)
+  return time - time % math.max(1, math.floor(length / BUCKETS))
+end
+
+-- Forgets unused policies. Then moves each bucket to the grid of the shortest window that still
+-- covers it, so that workers with different windows share one set of buckets, each at the precision
+-- it needs. Returns the present bucket's field and counts, and whether ours is the only policy.
+local function age()
+  local stored, buckets, others = call('HGETALL', key), {}, {}
+  for i = 1, #stored, 2 do
+    local field, value = stored[i], stored[i + 1]
+    local kind = string.sub(field, 1, 7)
+    if kind == 'bucket:' then
+      buckets[field] = value
+    elseif kind == 'policy:' and field ~= policy then
+      local length, used = match(value, '^(%d+) (%d+)$')
+      if length and now - used < tonumber(length) then
+        others[#others + 1] = { field = field, window = tonumber(length), used = tonumber(used) }
+      else
+        delete(field)
+      end
+    end
+  end
+
+  table.sort(others, function(a, b)
+    return a.used > b.used or (a.used == b.used and a.field > b.field)
+  end)
+  local windows = { window }
+  for rank, other in ipairs(others) do
+    if rank < MAX_POLICIES then
+      windows[#windows + 1] = other.window
     else
+      delete(other.field)
+    end
+  end
+  table.sort(windows)
+
+  local function home(time)
+    for _, length in ipairs(windows) do
+      local start = bucket_start(math.min(time, now), length)
+      if now - start < length then
+        return format('bucket:%d', start)
+      end
+    end
+  end
+
+  local aged = {}
+  for field, value in pairs(buckets) do
+    local start = tonumber(string.sub(field, 8))
+    local target = start and home(start)
+    if target then
+      aged[target] = sum(aged[target], value)
+    end
+  end
+  for field in pairs(buckets) do
+    if not aged[field] then
       delete(field)
     end
   end
-end
-
-table.sort(others, function(a, b)
-  return a.used > b.used or (a.used == b.used and a.field > b.field)
-end)
-local windows = { window }
-for rank, other in ipairs(others) do
-  if rank < MAX_POLICIES then
-    windows[#windows + 1] = other.window
-  else
-    delete(other.field)
-  end
-end
-table.sort(windows)
-set(policy, ARGV[5] .. ' ' .. text(now))
-
--- The start of the bucket for `time` in the shortest window that still covers it, if any does.
--- So workers with different windows share one set of buckets, each at the precision it needs.
-local function home(time)
-  time = math.min(time, now)
-  for _, length in ipairs(windows) do
-    local start = time - time % math.max(1, math.floor(length / BUCKETS))
-    if now - start < length then
-      return start
+  for field, value in pairs(aged) do
+    if buckets[field] ~= value then
+      set(field, value)
     end
   end
+  local present = home(now)
+  return present, aged[present], #windows == 1
 end
 
-local moving, changed = {}, {}
-for field, value in pairs(buckets) do
-  local start = tonumber(string.sub(field, 8))
-  local target = start and home(start)
-  if not target or target ~= start then
-    buckets[field] = nil
-    changed[field] = true
-    moving[#moving + 1] = target and { target, value } or nil
-  end
-end
+local present = format('bucket:%d', bucket_start(now, window))
+local epoch, run, listed, aged_in, is_known, present_counts =
+  unpack(call('HMGET', key, 'epoch', 'run', 'listed', 'aged', policy, present))
 
-if not fields.version or fields.epoch == epoch then
+-- Under a sole policy, nothing ages until the next bucket begins. Most syncs skip this.
+if not (is_known and aged_in == present) then
+  local is_sole
+  present, present_counts, is_sole = age()
+  set('aged', is_sole and present or '')
+end
+set(policy, format('%d %d', window, now))
+
+if not epoch or epoch == ARGV[1] then
   if counts ~= '' then
-    moving[#moving + 1] = { home(now), counts }
+    set(present, sum(present_counts, counts))
   end
 
-  local since, last, run
-  if not has(counts, 'succeeded') then
-    since, last, run = string.match(fields.run or '', '^(%d+) (%d+) (.*)$')
+  local since, last, run_counts
+  if run and not has(counts, ' succeeded=') then
+    since, last, run_counts = match(run, '^(%d+) (%d+) (.*)$')
   end
-  if has(tail, 'failed') or has(tail, 'dropped') then
+  if has(tail, ' failed=') or has(tail, ' dropped=') then
     since, last = math.min(tonumber(since) or now, now), now
   end
   if since then
-    set('run', text(since) .. ' ' .. text(last) .. ' ' .. sum(run, tail))
-  elseif fields.run then
+    set('run', format('%d %d %s', since, last, sum(run_counts, tail)))
+  elseif run then
     delete('run')
   end
 end
 
-for _, move in ipairs(moving) do
-  local field = 'bucket:' .. text(move[1])
-  buckets[field] = sum(buckets[field], move[2])
-  changed[field] = true
-end
-for field in pairs(changed) do
-  if buckets[field] then
-    set(field, buckets[field])
-  else
-    delete(field)
-  end
-end
-
-local left = redis.call('PTTL', key)
-local kept_for_ever = left == -1 and fields.version
-local relist = commit(kept_for_ever and NEVER or now + math.max(left, keep_for))
-return { now, 0, relist, redis.call('HGETALL', key) }
+local left = call('PTTL', key)
+local is_kept_for_ever = left == -1 and epoch
+local relist = commit(is_kept_for_ever and NEVER or now + math.max(left, keep_for), listed)
+return { now, 0, relist, call('HGETALL', key) }

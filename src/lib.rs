@@ -1,5 +1,14 @@
 //! A circuit breaker that a whole fleet shares through Redis, with no round trip on a healthy call.
-
+//!
+//! | To | Use |
+//! |---|---|
+//! | Guard any call | [`Fleet`], [`Breaker`] and [`Policy`] |
+//! | Add a timeout, retries and a fallback to async work | [`command`] |
+//! | Call HTTP or gRPC services | `http` |
+//! | See and steer the fleet | [`Breaker::snapshot`], [`Fleet::events`], `observe` |
+//! | Keep the shared state somewhere else | [`store`] |
+//!
+#![cfg_attr(feature = "redis", doc = include_str!("../docs/getting-started.md"))]
 #![forbid(unsafe_code)]
 #![warn(missing_docs, missing_debug_implementations)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -26,3 +35,22 @@ pub use fleet::{
 #[cfg(feature = "redis")]
 pub use store::redis::RedisStore;
 pub use store::{MemoryStore, Store, StoreError};
+
+/// The manual's code is compiled and run with the doctests.
+#[cfg(all(doctest, feature = "cli", feature = "middleware", feature = "tower"))]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/commands.md")]
+    struct Commands;
+    #[doc = include_str!("../docs/http.md")]
+    struct Http;
+    #[doc = include_str!("../docs/monitoring.md")]
+    struct Monitoring;
+    #[doc = include_str!("../docs/operating.md")]
+    struct Operating;
+    #[doc = include_str!("../docs/redis.md")]
+    struct Redis;
+    #[doc = include_str!("../docs/settings.md")]
+    struct Settings;
+}

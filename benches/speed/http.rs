@@ -11,9 +11,10 @@ use futures_util::future::{LocalBoxFuture, join_all};
 use tokio::net::TcpListener;
 
 use crate::support::redis::{Redis, assert_no_store_errors};
+use crate::support::secs;
 use crate::timing::{median, runtime, table};
 
-const ROUNDS: usize = 41;
+const ROUNDS: usize = 120;
 /// Short turns, so that the machine's drift falls on all alike and breakers stay busy.
 const TURN: Duration = Duration::from_millis(25);
 
@@ -51,29 +52,30 @@ pub fn run(redis: &Redis) {
     let runtime = runtime();
     let reqwest = || reqwest::Client::builder().no_proxy().build().unwrap();
     let bare = reqwest();
+    let alike = reqwest::Client::builder().no_proxy().user_agent("benchmark/0.1.0");
+    let alike = alike.connect_timeout(secs(2)).timeout(secs(30)).build().unwrap();
     let client = Client::builder(&fleet).configure(|it| it.no_proxy()).build().unwrap();
     let middleware = reqwest_middleware::ClientBuilder::new(reqwest());
     let middleware = middleware.with(BreakerMiddleware::new(&fleet)).build();
 
-    table(
-        "HTTP over loopback",
-        &["Body, callers", "reqwest, requests/s", "`Client`", "Middleware"],
-    );
+    let columns = ["Body, callers", "Bare reqwest, requests/s", "With timeouts and a User-Agent"];
+    table("HTTP over loopback", &[&columns[..], &["`Client`", "Middleware"]].concat());
     for (title, path, callers) in
         [("14 B, 1", "small", 1), ("14 B, 32", "small", 32), ("1 MiB, 4", "large", 4)]
     {
         let url = &format!("{server}/{path}");
-        let fetchers: [Fetch<'_>; 3] = [
+        let fetchers: [Fetch<'_>; 4] = [
             &|| Box::pin(async { bare.get(url).send().await.unwrap().bytes().await.unwrap() }),
+            &|| Box::pin(async { alike.get(url).send().await.unwrap().bytes().await.unwrap() }),
             &|| Box::pin(async { client.get(url).send().await.unwrap().bytes().await.unwrap() }),
             &|| {
                 Box::pin(async { middleware.get(url).send().await.unwrap().bytes().await.unwrap() })
             },
         ];
         let rounds = runtime.block_on(async {
-            let mut rounds = vec![[0.0; 3]; 3 * ROUNDS];
+            let mut rounds = vec![[0.0; 4]; ROUNDS];
             for (nth, round) in rounds.iter_mut().enumerate() {
-                for turn in (nth..nth + 3).map(|turn| turn % 3) {
+                for turn in (nth..nth + 4).map(|turn| turn % 4) {
                     round[turn] = requests_a_second(callers, fetchers[turn]).await;
                 }
             }
@@ -82,7 +84,12 @@ pub fn run(redis: &Redis) {
         let share =
             |turn: usize| median(rounds.iter().map(|it| 100.0 * it[turn] / it[0]).collect());
         let base = median(rounds.iter().map(|round| round[0]).collect());
-        println!("| {title} | {base:.0} | {:.1}% | {:.1}% |", share(1), share(2));
+        println!(
+            "| {title} | {base:.0} | {:.1}% | {:.1}% | {:.1}% |",
+            share(1),
+            share(2),
+            share(3)
+        );
     }
     assert_no_store_errors(&fleet);
 }

@@ -3,7 +3,8 @@
 use std::time::{Duration, Instant};
 
 use fleetbreak::command::{self, Commands};
-use fleetbreak::{Consistency, Policy};
+use fleetbreak::store::Batch;
+use fleetbreak::{Consistency, Policy, Store};
 use futures_util::future::join_all;
 use redis::io::tcp::TcpSettings;
 use redis::{IntoConnectionInfo, Script};
@@ -31,7 +32,8 @@ fn throughput(redis: &Redis, callers: usize, call: impl AsyncFn()) -> (f64, f64)
     (each_second, rates.scripts / each_second)
 }
 
-/// Beside the least that a breaker with a script before and a script after each call could do.
+/// Beside a script before and a script after each call: the store's own, which keep a sliding
+/// window, and the least that any could do.
 pub fn strict(redis: &Redis) {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
@@ -55,15 +57,23 @@ pub fn strict(redis: &Redis) {
         }
     };
 
-    table(
-        "Strict mode",
-        &["Callers", "Calls/s", "Scripts a call", "Two bare scripts, calls/s", "Ratio"],
-    );
+    let (store, window) = (redis.store(), secs(10));
+    let counts = [("admitted", 1), ("succeeded", 1)].into_iter().collect();
+    let batch = Batch { counts, window, keep_for: window, ..Batch::default() };
+    let unshared = async || {
+        store.sync("unshared", None).await.unwrap();
+        store.sync("unshared", Some(&batch)).await.unwrap();
+    };
+
+    let columns =
+        ["Callers", "Calls/s", "Scripts a call", "÷ the same scripts", "÷ trivial scripts"];
+    table("Strict mode", &columns);
     for callers in [1, 8, 64, 512] {
         let call = async || breaker.call(async || Ok::<_, ()>(())).await.unwrap();
         let (ours, scripts) = throughput(redis, callers, call);
-        let (theirs, _) = throughput(redis, callers, two_scripts);
-        println!("| {callers} | {ours:.0} | {scripts:.3} | {theirs:.0} | {:.2} |", ours / theirs);
+        let same = ours / throughput(redis, callers, unshared).0;
+        let trivial = ours / throughput(redis, callers, two_scripts).0;
+        println!("| {callers} | {ours:.0} | {scripts:.3} | {same:.2} | {trivial:.2} |");
     }
     assert_no_store_errors(&fleet);
 }

@@ -4,8 +4,6 @@
 
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
 
-use crossbeam_utils::CachePadded;
-
 use super::Outcome;
 use super::gate::{Gate, Sign, sheds};
 use super::lanes::Lanes;
@@ -22,8 +20,9 @@ pub(super) struct Busy {
     /// Two settings of the policy.
     shadow: AtomicBool,
     slower_than_micros: AtomicU64,
-    /// Failures that can trip nothing, and so need not be judged one by one.
-    harmless_failures: CachePadded<AtomicI64>,
+    /// Failures that can trip nothing, and so need not be judged one by one. Every thread
+    /// writes it, so it lives away from the gate.
+    harmless_failures: Box<AtomicI64>,
 }
 
 impl Busy {

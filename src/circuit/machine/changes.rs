@@ -178,7 +178,7 @@ impl Circuit {
     ) {
         let order = self.note_state(turn, state, Finding::of(Reason::Forced), note);
         let until = lasting.map(|lasting| turn.now.saturating_add(millis(lasting)));
-        self.forced = Some(Forced { order, until });
+        self.forced = Some(Box::new(Forced { order, until }));
         self.forced_stamp = next_stamp(self.forced_stamp, turn);
     }
 

@@ -83,7 +83,7 @@ pub(crate) struct Circuit {
     phase: Phase,
     phase_stamp: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    forced: Option<Forced>,
+    forced: Option<Box<Forced>>,
     forced_stamp: u64,
     history: Vec<Transition>,
 }

@@ -110,7 +110,7 @@ impl Circuit {
     }
 
     pub(super) fn forced_at(&self, now: Millis) -> Option<&Forced> {
-        self.forced.as_ref().filter(|forced| forced.until.is_none_or(|until| now < until))
+        self.forced.as_deref().filter(|forced| forced.until.is_none_or(|until| now < until))
     }
 
     /// Whether it last changed after `now`, which means that the clock has stepped back.

@@ -55,6 +55,7 @@ impl Worker {
             // Nobody passes on hints to an idle breaker, so its view cannot be trusted.
             (self.activity, self.gave_up, self.view.fresh_until) = (Activity::Idle, false, now);
             self.pace.stop();
+            self.probes = Vec::new();
             Step::Stop
         } else if is_due {
             Step::Sync(Box::new(self.start_round(now)))

@@ -187,7 +187,10 @@ impl Response {
             match self.chunk().await? {
                 // Most bodies come in one piece, which need not be copied.
                 Some(all) if body.is_empty() && self.is_whole(&all) => return Ok(all),
-                Some(chunk) => body.extend_from_slice(&chunk),
+                Some(chunk) => {
+                    body.reserve(at_least as usize - body.len());
+                    body.extend_from_slice(&chunk);
+                }
                 None => return Ok(body.freeze()),
             }
         }

@@ -189,3 +189,14 @@ async fn a_streaming_reply_that_is_read_whole_is_still_judged_at_its_first_chunk
     upstream.release();
     assert_eq!(text.await.unwrap().unwrap(), "xx");
 }
+
+#[tokio::test]
+async fn a_body_of_small_and_large_chunks_is_gathered_in_order() {
+    let sizes = [1, 5_000, 2, 3, 100_000, 4_096, 7];
+    let chunks: Vec<_> = ('a'..).zip(sizes).map(|(it, size)| it.to_string().repeat(size)).collect();
+    let framed: String = chunks.iter().map(|it| format!("{:x}\r\n{it}\r\n", it.len())).collect();
+    let reply = format!("HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n{framed}0\r\n\r\n");
+    let upstream = Upstream::start([vec![Step::Send(reply)]]).await;
+    let response = Rig::new().client().get(&upstream.url).send().await.unwrap();
+    assert_eq!(response.text().await.unwrap(), chunks.concat());
+}

@@ -19,6 +19,7 @@ use crate::http::repeat;
 use crate::{Breaker, Outcome, Permit};
 
 const EXCERPT_BYTES: usize = 512;
+const SMALL_CHUNK: usize = 4096;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// A response of any status, whose body is still to be read.
@@ -178,20 +179,26 @@ impl Response {
     }
 
     async fn gather(&mut self) -> Result<Bytes, Error> {
-        let mut body = BytesMut::new();
+        // Joined once at the end, which is faster than growing a buffer as they arrive. Only small
+        // chunks are joined early, since each would cost more to keep than it holds.
+        let (mut pieces, mut scraps, mut length) = (Vec::new(), BytesMut::new(), 0);
         loop {
-            let at_least = self.body.size_hint().lower().saturating_add(body.len() as u64);
-            if at_least > self.max_body as u64 {
+            if self.body.size_hint().lower().saturating_add(length) > self.max_body as u64 {
                 return Err(self.error(ErrorKind::TooLarge));
             }
-            match self.chunk().await? {
-                // Most bodies come in one piece, which need not be copied.
-                Some(all) if body.is_empty() && self.is_whole(&all) => return Ok(all),
-                Some(chunk) => {
-                    body.reserve(at_least as usize - body.len());
-                    body.extend_from_slice(&chunk);
-                }
-                None => return Ok(body.freeze()),
+            let Some(chunk) = self.chunk().await? else {
+                pieces.push(scraps.freeze());
+                return Ok(pieces.concat().into());
+            };
+            // Most bodies come in one piece, which need not be copied.
+            if length == 0 && self.is_whole(&chunk) {
+                return Ok(chunk);
+            }
+            length += chunk.len() as u64;
+            if chunk.len() < SMALL_CHUNK {
+                scraps.extend_from_slice(&chunk);
+            } else {
+                pieces.extend([scraps.split().freeze(), chunk]);
             }
         }
     }

@@ -101,6 +101,7 @@ struct Case<'a> {
 impl Case<'_> {
     fn meets(&self, rule: Rule) -> Option<Finding> {
         let (window, run) = (&self.all.window, &self.all.run.counts);
+        let windows = [window, &self.mine.window, &self.others.window];
         let (reason, faults, calls, met) = match rule {
             Rule::FailureCount(limit) => {
                 (Reason::FailureCount, window.failed, window.calls(), window.failed >= limit)
@@ -109,27 +110,16 @@ impl Case<'_> {
                 (Reason::ConsecutiveFailures, run.failed, run.failed, run.failed >= limit)
             }
             Rule::FailureRate { share, min_calls } => {
-                let met = self.rate_holds(share, min_calls, |counts| counts.failed);
+                let met =
+                    rate_holds(windows.map(unexcused).each_ref(), share, min_calls, |it| it.failed);
                 (Reason::FailureRate, window.failed, window.calls(), met)
             }
             Rule::SlowCallRate { share, min_calls } => {
-                let met = self.rate_holds(share, min_calls, |counts| counts.slow);
+                let met = rate_holds(windows, share, min_calls, |it| it.slow);
                 (Reason::SlowCallRate, window.slow, window.calls(), met)
             }
         };
         met.then_some(Finding { reason, faults, calls })
-    }
-
-    fn rate_holds(&self, share: Share, min_calls: u64, faults: fn(&Counts) -> u64) -> bool {
-        let [all, mine, others] =
-            [self.all, self.mine, &self.others].map(|it| unexcused(&it.window));
-        let holds = |counts: &Counts| share.is_met(faults(counts), counts.calls());
-        // A worker with a small part of the faults is not their cause, and may tip the balance.
-        let is_minor = faults(&mine) <= (faults(&all) / 4).max(1);
-        all.finished() >= min_calls
-            && holds(&all)
-            && holds(&mine)
-            && (is_minor || others.calls() == 0 || holds(&others))
     }
 
     fn outage(&self, policy: &Policy) -> Option<Finding> {
@@ -166,6 +156,21 @@ impl Case<'_> {
         let calls = run.calls().saturating_add(run.dropped);
         met.then_some(Finding { reason: Reason::Hang, faults: run.dropped, calls })
     }
+}
+
+fn rate_holds(
+    [all, mine, others]: [&Counts; 3],
+    share: Share,
+    min_calls: u64,
+    faults: fn(&Counts) -> u64,
+) -> bool {
+    let holds = |counts: &Counts| share.is_met(faults(counts), counts.calls());
+    // A worker with a small part of the faults is not their cause, and may tip the balance.
+    let is_minor = faults(mine) <= (faults(all) / 4).max(1);
+    all.finished() >= min_calls
+        && holds(all)
+        && holds(mine)
+        && (is_minor || others.calls() == 0 || holds(others))
 }
 
 /// Without the failures that sick workers have owned up to.

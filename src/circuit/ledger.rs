@@ -91,7 +91,11 @@ pub(crate) struct Evidence {
 impl Evidence {
     pub fn new(buckets: &[Bucket], run: &Run, window: Window, now: Millis) -> Self {
         let mut sum = Counts::default();
-        window.select(buckets, now).for_each(|bucket| sum.merge_calls(&bucket.counts));
+        for bucket in window.select(buckets, now) {
+            sum.merge_calls(&bucket.counts);
+            // An excuse comes after its failures, and must not cover later ones when they age out.
+            sum.excused = sum.excused.min(sum.failed);
+        }
         Self { window: sum, run: run.clone() }
     }
 
@@ -105,5 +109,21 @@ impl Evidence {
     pub fn without(&self, mine: &Self) -> Self {
         let run = Run { counts: self.run.counts.without(&mine.run.counts), ..self.run };
         Self { window: self.window.without(&mine.window), run }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn an_excuse_ends_with_the_failures_that_it_was_for() {
+        let (mut ledger, window) = (Ledger::default(), Window::sliding(Duration::from_secs(10)));
+        for (time, counter) in [(0, "failed"), (1_000, "excused"), (2_000, "failed")] {
+            ledger.add(time, &[window.span()], &[(counter, 30)].into_iter().collect());
+        }
+        assert_eq!([9_999, 10_000].map(|now| ledger.evidence(window, now).window.excused), [30, 0]);
     }
 }

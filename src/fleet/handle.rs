@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::runtime::Handle;
 
 use super::core::Core;
 use super::error::check_name;
@@ -37,7 +38,9 @@ impl Drop for Inner {
     fn drop(&mut self) {
         let link = self.syncer.link();
         let reachable = link.active_breakers().into_iter().filter(|core| !core.is_alone());
-        if self.flushes_on_drop {
+        // Timers need Tokio's thread-locals, which a thread that is ending may have destroyed.
+        let is_too_late = Handle::try_current().is_err_and(|it| it.is_thread_local_destroyed());
+        if self.flushes_on_drop && !is_too_late {
             block_on(flush(link, reachable, link.store_timeout));
         }
     }

@@ -190,3 +190,13 @@ fn dropping_the_fleet_sends_what_is_unsent() {
     let counts = pollster::block_on(onlooker.inspect("job")).unwrap().unwrap().counts;
     assert_eq!((counts.succeeded, counts.failed), (100, 1));
 }
+
+#[test]
+fn a_fleet_in_a_thread_local_can_be_dropped_as_its_thread_ends() {
+    thread_local!(static FLEET: std::cell::OnceCell<Fleet> = const { std::cell::OnceCell::new() });
+    let call = |fleet: &std::cell::OnceCell<Fleet>| {
+        let breaker = fleet.get_or_init(Fleet::in_memory).breaker("local", Policy::default());
+        breaker.unwrap().call_blocking(|| Ok::<_, ()>(7))
+    };
+    assert_eq!(std::thread::spawn(move || FLEET.with(call)).join().unwrap(), Ok(7));
+}

@@ -55,6 +55,7 @@ pub fn run(redis: &Redis) {
         race(title, threads, ours, peers(healthy));
     }
     race("One call in ten fails, 1 thread", 1, ours(&unsteady, flaky), peers(flaky));
+    race("One call in ten fails, 2 threads", 2, ours(&unsteady, flaky), peers(flaky));
     race("Rejected call, 1 thread", 1, ours(&down, dead), peers(dead));
     assert!(unsteady.acquire_blocking().is_ok() && down.acquire_blocking().is_err());
     assert_no_store_errors(fleet);

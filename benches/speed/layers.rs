@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::future::{poll_fn, ready};
 
-use fleetbreak::Policy;
 use fleetbreak::command::{self, Commands};
 use fleetbreak::http::Guard;
 use fleetbreak::http::tower::{BreakerLayer, HttpLayer};
+use fleetbreak::{Fleet, Policy};
 use http::{Request, Response, Uri};
 use http_body_util::Empty;
 use tower::{Layer, Service, service_fn};
@@ -33,6 +33,32 @@ where
     Contender::with_state(name, move || service.clone(), call)
 }
 
+/// A command and an HTTP layer, each going by name to any of the breakers called `origins`.
+pub fn by_name<'a>(fleet: &Fleet, origins: &'a [String]) -> [Contender<'a>; 2] {
+    let pick = move |nth: u64| nth as usize * 7_919 % origins.len();
+    let uris: Vec<Uri> = origins.iter().map(|origin| origin.parse().unwrap()).collect();
+    let request = move |nth| {
+        let mut request = Request::new(Body::new());
+        *request.uri_mut() = uris[pick(nth)].clone();
+        request
+    };
+    let web = service_fn(|_: Request<Body>| ready(Ok::<_, Infallible>(Response::new(Body::new()))));
+    let commands = Commands::new(fleet);
+    let command = move |nth| {
+        let work = move || ready(healthy(nth).map_err(|()| std::fmt::Error));
+        drive(commands.run(command::from_fn(origins[pick(nth)].as_str(), work))).is_ok()
+    };
+    let among = origins.len();
+    [
+        contender(
+            &format!("`HttpLayer`, to {among} origin(s)"),
+            HttpLayer::new(fleet).layer(web),
+            request,
+        ),
+        Contender::new(&format!("A command, under {among} name(s)"), command),
+    ]
+}
+
 pub fn run(redis: &Redis) {
     let fleet = redis.fleet();
     let plain = service_fn(|nth| ready(healthy(nth)));
@@ -57,18 +83,13 @@ pub fn run(redis: &Redis) {
         *request.uri_mut() = Uri::from_static("https://rates.example/rates?to=GBP");
         request
     };
-    let commands = Commands::new(&fleet);
-    let command = |nth| {
-        let work = move || ready(healthy(nth).map_err(|()| std::fmt::Error));
-        drive(commands.run(command::from_fn("command", work))).is_ok()
-    };
     let named = HttpLayer::new(Guard::new(&fleet).named("web"));
-    let others = vec![
+    let origin = ["https://rates.example".to_owned()];
+    let mut others = vec![
         contender("An HTTP service with no layer", web, request),
-        contender("`HttpLayer`, with one name", named.layer(web), request),
-        contender("`HttpLayer`, named by origin", HttpLayer::new(&fleet).layer(web), request),
-        Contender::new("A command, with its timeout, bulkhead and timing", command),
+        contender("`HttpLayer`, with a fixed name", named.layer(web), request),
     ];
+    others.extend(by_name(&fleet, &origin));
     race("With no peer, 1 thread", 1, others, Vec::new());
     assert_no_store_errors(&fleet);
 }

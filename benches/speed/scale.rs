@@ -87,11 +87,12 @@ pub fn breakers(redis: &Redis) {
     };
     let call =
         |nth: u64| drive(breakers[nth as usize * 7_919 % 1_000].call(async || Ok::<_, ()>(())));
-    let contenders = vec![
+    let mut contenders = vec![
         Contender::new("`Fleet::get`, always one name", lookup(1)),
         Contender::new("`Fleet::get`, any of the 10,000", lookup(BREAKERS)),
         Contender::new("`call`, on any of 1,000", call),
     ];
+    contenders.extend(crate::layers::by_name(&fleet, &names[..1_000]));
     race("Among 10,000 breakers", 1, contenders, Vec::new());
     assert_no_store_errors(&fleet);
     sleep(secs(2));

@@ -104,8 +104,10 @@ pub fn load(redis: &Redis) {
     ] {
         let breaker = fleet.breaker(name, Policy::default()).unwrap();
         measure(name, &|nth| {
-            let _ =
-                breaker.call_blocking(|| if nth % 10 < failures_in_ten { Err(()) } else { Ok(()) });
+            let _ = breaker.call_blocking(|| {
+                std::thread::sleep(pause / 20);
+                if nth % 10 < failures_in_ten { Err(()) } else { Ok(()) }
+            });
             std::thread::sleep(pause);
         });
     }

@@ -20,6 +20,7 @@ pub use history::{Reason, State, Transition};
 pub use ledger::{Bucket, Run};
 pub(crate) use ledger::{Evidence, Ledger};
 pub(crate) use machine::{Circuit, LEASE, LINGER, Ruling, Turn, Verdict};
+pub(crate) use policy::check_duration;
 pub use policy::{Consistency, Policy, PolicyBuilder, PolicyError};
 pub use rejected::{Refusal, Rejected};
 pub use trip::Trip;

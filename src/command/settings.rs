@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -10,8 +9,6 @@ use super::retry::Limits;
 use crate::Policy;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const DURATIONS: RangeInclusive<Duration> =
-    Duration::from_millis(1)..=Duration::from_secs(365 * 24 * 60 * 60);
 
 /// The settings of all commands: a default, and others by name. They have been checked.
 ///
@@ -164,9 +161,6 @@ impl SettingsError {
     }
 }
 
-pub(crate) fn check_duration(setting: &str, value: Duration) -> Result<(), SettingsError> {
-    if DURATIONS.contains(&value) {
-        return Ok(());
-    }
-    Err(SettingsError(format!("`{setting}` must be from 1ms to 365d, not {value:?}")))
+pub(crate) fn check_duration(setting: &'static str, value: Duration) -> Result<(), SettingsError> {
+    crate::circuit::check_duration(setting, value).map_err(|error| SettingsError(error.to_string()))
 }

@@ -37,10 +37,7 @@ pub(in crate::circuit) fn check_count(
     }
 }
 
-pub(in crate::circuit) fn check_duration(
-    setting: &'static str,
-    value: Duration,
-) -> Result<(), PolicyError> {
+pub(crate) fn check_duration(setting: &'static str, value: Duration) -> Result<(), PolicyError> {
     check_range(setting, value, DURATIONS)
 }
 

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 pub use builder::PolicyBuilder;
 pub use check::PolicyError;
-pub(super) use check::{check_count, check_duration};
+pub(super) use check::check_count;
+pub(crate) use check::check_duration;
 use serde::{Deserialize, Serialize};
 
 use super::trip::{Rule, Share};

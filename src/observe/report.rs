@@ -35,6 +35,11 @@ impl Report {
         self.0.error.is_none().then_some(self.0.state)
     }
 
+    /// Whether its name matches `pattern`, in which `*` stands for any text, as in a settings file.
+    pub fn matches(&self, pattern: &str) -> bool {
+        crate::policy::matches(pattern, &self.0.name)
+    }
+
     fn trouble(&self) -> Trouble {
         match self.state() {
             None => Trouble::Unreadable,

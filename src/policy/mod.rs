@@ -38,6 +38,8 @@ pub(crate) use layer::Layer;
 pub(crate) use limits::Limits;
 pub use limits::Retry;
 pub use settings::Settings;
+#[cfg(feature = "dashboard")]
+pub(crate) use tables::matches;
 pub use trip::Trip;
 pub(crate) use trip::{Rule, Share};
 pub use window::Window;

@@ -127,7 +127,7 @@ fn specificity(pattern: &str) -> (usize, Option<usize>, &str) {
     (pattern.chars().filter(|c| *c != '*').count(), pattern.find('*'), pattern)
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+pub(crate) fn matches(pattern: &str, name: &str) -> bool {
     let mut parts = pattern.split('*');
     let start = parts.next().unwrap_or_default();
     let end = parts.next_back().unwrap_or_default();

@@ -208,7 +208,7 @@ impl BreakerInner {
             return output;
         }
         while let Some(notice) = locked.replica.poll_notice() {
-            self.report(notice, &mut locked, now);
+            self.report(notice, &mut locked);
         }
         self.schedule(&mut locked, now);
         let has_progressed = locked.replica.progress() != before;
@@ -222,17 +222,18 @@ impl BreakerInner {
     /// Tells the driver what the replica needs of it next.
     fn schedule(&self, locked: &mut Locked, now: Duration) {
         if !locked.is_listener
-            && locked.replica.poll_timeout(now).is_some()
+            && locked.replica.is_active()
             && let Some(this) = self.owned()
         {
             locked.is_listener = true;
             locked.replica.handle_subscription(self.driver.add_listener(self.id, &this), now);
         }
-        if !locked.has_job && locked.replica.is_sync_due(now) {
+        let needs = locked.replica.poll_needs(now);
+        if !locked.has_job && needs.is_sync_due {
             // Without room, the next tick tries again.
             locked.has_job = self.owned().is_some_and(|this| self.driver.start_rounds(this));
         }
-        match (locked.replica.poll_timeout(now), locked.timeout) {
+        match (needs.timeout, locked.timeout) {
             // A timeout that comes early does no harm.
             (Some(wanted), Some(held)) if now < held && held <= wanted => {}
             (Some(wanted), _) => {
@@ -253,7 +254,7 @@ impl BreakerInner {
         }
     }
 
-    fn report(&self, notice: Notice, locked: &mut Locked, now: Duration) {
+    fn report(&self, notice: Notice, locked: &mut Locked) {
         let monitor = self.driver.client().monitor();
         let (kind, caused_here) = match notice {
             Notice::Transition(it) => {
@@ -272,7 +273,7 @@ impl BreakerInner {
             }
             Notice::RoundFailed(error) if error.kind() != StoreErrorKind::Corrupt => {
                 // An evicted breaker will never be the one to find that the store is back.
-                let is_in_use = locked.replica.poll_timeout(now).is_some();
+                let is_in_use = locked.replica.is_active();
                 return monitor.failed(is_in_use.then_some(&self.name), &error);
             }
             Notice::RoundFailed(error) => {
@@ -331,7 +332,7 @@ impl Driven for BreakerInner {
 
     fn next_request(&self) -> Option<Request> {
         self.step_locked(|locked, now| {
-            if locked.replica.is_sync_due(now) {
+            if locked.replica.poll_needs(now).is_sync_due {
                 locked.replica.handle_notes(&self.extras.drain(), now);
             }
             let request = locked.replica.poll_request(now);

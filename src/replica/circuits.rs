@@ -7,15 +7,17 @@ use fastrand::Rng;
 
 use super::admission::Call;
 use super::arbiter::Arbiter;
-use super::attempts::{Attempts, overdue_after};
+use super::attempts::Attempts;
 use super::dropped;
 use super::link::Link;
 use super::local::LocalCircuit;
 use super::notice::Notice;
+use super::probe_result;
 use super::probes::{Probes, Running};
 use super::shared::SharedCircuit;
 use super::throttler::Throttler;
 use super::ticket::{End, Generation, Stamp, Ticket};
+use super::worker::Worker;
 use crate::policy::Policy;
 use crate::rules::{
     Circuit, Context, Counts, Decision, Grace, Millis, Outcome, ProbeResult, Refusal, Rejected,
@@ -23,13 +25,9 @@ use crate::rules::{
 };
 use crate::store::{Batch, Reading, StoreError, Swap};
 
-/// A probe that takes this long is conclusive if it passes, and may be overdue if it has not.
-const LONG_PROBE: Duration = Duration::from_secs(2);
-
 #[derive(Debug)]
 pub(super) struct Circuits {
-    worker: u32,
-    policy: Policy,
+    worker: Worker,
     rng: Rng,
     shared: SharedCircuit,
     local: LocalCircuit,
@@ -46,11 +44,12 @@ impl Circuits {
     pub fn new(worker: u32, policy: Policy, mut rng: Rng) -> Self {
         let (shared, local, throttler, attempts, luck) = Default::default();
         let (probes, calls) = (Probes::new(worker), rng.u64(..));
-        Self { worker, policy, rng, shared, local, probes, throttler, attempts, calls, luck }
+        let worker = Worker { id: worker, policy };
+        Self { worker, rng, shared, local, probes, throttler, attempts, calls, luck }
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.policy
+        &self.worker.policy
     }
 
     pub fn shared(&self) -> &SharedCircuit {
@@ -82,54 +81,50 @@ impl Circuits {
     }
 
     pub fn context(&self, now: Duration) -> Context<'_> {
-        Context {
-            now: self.shared.view().store_time(now),
-            policy: &self.policy,
-            worker: self.worker,
-        }
+        self.worker.at(self.store_time(now))
     }
 
     pub fn arbiter(&self, link: Link, now: Duration) -> Arbiter<'_> {
-        let throttled = self.throttler.shed(&self.policy);
+        let throttled = self.throttler.shed(&self.worker.policy);
         Arbiter::new(&self.shared, &self.local, link, throttled, self.context(now), now)
     }
 
     /// Whether a call can be decided with no word from the store.
     pub fn knows_enough(&self, now: Duration) -> bool {
         let view = self.shared.view();
+        if !view.is_current() {
+            return view.is_fresh(now);
+        }
         // The throttle's changes are not announced, so in trouble its share must be recent.
-        let knows_share = || {
-            let spacing = self.shared.pace_in_trouble().spacing().unwrap_or_default();
-            view.is_fresh(now.saturating_sub(spacing))
-                || !(self.throttler.status().is_some()
-                    || view.stored().is_alert_on(view.store_time(now)))
-        };
-        view.is_fresh(now) || (view.is_current() && knows_share())
+        let is_in_trouble =
+            self.throttler.status().is_some() || view.stored().is_alert_on(self.store_time(now));
+        let spacing = self.shared.pace_in_trouble().spacing().unwrap_or_default();
+        !is_in_trouble || view.is_fresh(now.saturating_sub(spacing))
     }
 
     /// Whether nothing that this worker holds or knows could change a decision.
     pub fn is_calm(&self, now: Duration) -> bool {
-        let store_time = self.shared.view().store_time(now);
-        self.policy.lets_counts_wait()
+        let store_time = self.store_time(now);
+        self.worker.policy.lets_counts_wait()
             && self.shared.is_calm(store_time)
             && self.local.circuit().state(store_time) == State::Closed
             && !self.attempts.looks_odd(self.throttler.latency(), now)
     }
 
     pub fn set_policy(&mut self, policy: Policy) {
-        self.shared.set_policy(&self.policy, &policy);
-        if policy.shadow() != self.policy.shadow() {
+        self.shared.set_policy(&self.worker.policy, &policy);
+        if policy.shadow() != self.worker.policy.shadow() {
             // What one mode has decided must not carry over to the other.
             self.local.stand_down();
             self.probes.clear();
         }
-        self.policy = policy;
+        self.worker.policy = policy;
     }
 
     /// Adds counts that all happened together.
     pub fn count(&mut self, counts: &Counts, now: Duration) {
         self.shared.outbox_mut().add(counts, now);
-        self.local.count(counts, self.policy.window(), now);
+        self.local.count(counts, self.worker.policy.window(), now);
     }
 
     /// Adds attempts that began, were rejected or ended, for the throttle.
@@ -186,7 +181,9 @@ impl Circuits {
     pub fn end_attempt(&mut self, end: End, took: Duration, now: Duration) -> Counts {
         let latency = self.throttler.latency();
         let (for_call, for_load) = match end {
-            End::Dropped => dropped::judge(took, latency, self.attempts.drops(), &self.policy),
+            End::Dropped => {
+                dropped::judge(took, latency, self.attempts.drops(), &self.worker.policy)
+            }
             End::Overloaded => (end.counts(false), End::Reported(Outcome::Failure)),
             End::Reported(_) => (end.counts(self.is_slow(took)), end),
         };
@@ -195,7 +192,7 @@ impl Circuits {
     }
 
     fn start_local_probe(&mut self, now: Duration) -> Ticket {
-        let store_time = self.shared.view().store_time(now);
+        let store_time = self.store_time(now);
         let probe = self.probes.start_local(self.shared.circuit(), store_time, now);
         self.change_local(now, |circuit, cx| {
             circuit.lease(cx, false, probe.lease);
@@ -218,17 +215,8 @@ impl Circuits {
         counts: &Counts,
         now: Duration,
     ) -> Option<ProbeResult> {
-        let is_long = now.saturating_sub(probe.since) >= LONG_PROBE;
-        let result = match counts {
-            Counts { failed: 1.., .. } | Counts { slow: 1.., .. } => ProbeResult::Failed,
-            Counts { dropped: 1.., .. } => ProbeResult::Dropped,
-            Counts { succeeded: 0, .. } => ProbeResult::Void,
-            _ if is_long && self.policy.fixed_successes_to_close().is_none() => {
-                ProbeResult::Conclusive
-            }
-            _ => ProbeResult::Passed,
-        };
-        let traffic = self.local.evidence(self.policy.window(), now);
+        let result = probe_result::judge(counts, now.saturating_sub(probe.since), self.policy());
+        let traffic = self.local.evidence(self.worker.policy.window(), now);
         self.change_local(now, |circuit, cx| circuit.settle(cx, probe.lease, result, &traffic));
         if !self.probes.end(probe.lease, result, self.shared.circuit().epoch(), now) {
             return None;
@@ -239,28 +227,28 @@ impl Circuits {
 
     /// Whether this worker's window has a failure that a retry could make good.
     pub fn has_failure_to_excuse(&self, now: Duration) -> bool {
-        let own = self.local.evidence(self.policy.window(), now).window;
+        let own = self.local.evidence(self.worker.policy.window(), now).window;
         own.failed > own.excused
     }
 
     fn is_slow(&self, took: Duration) -> bool {
-        self.policy.slower_than().is_some_and(|limit| took > limit)
+        self.worker.policy.slower_than().is_some_and(|limit| took > limit)
     }
 
     /// A probe that has run past a timeout that the policy sets, if one has.
     pub fn timed_out_probe(&self, now: Duration) -> Option<Running> {
-        let timeout = self.policy.fixed_probe_timeout()?;
+        let timeout = self.worker.policy.fixed_probe_timeout()?;
         self.probes.running().find(|probe| now.saturating_sub(probe.since) >= timeout)
     }
 
     /// Does what time alone calls for, and says whether the fleet must hear of it.
     pub fn advance(&mut self, now: Duration) -> bool {
-        self.shared.outbox_mut().expire(self.policy.window().span(), now);
+        self.shared.outbox_mut().expire(self.worker.policy.window().span(), now);
         self.probes.expire([self.shared.circuit(), self.local.circuit()], now);
-        let is_news = self.probe_limit().is_some_and(|limit| self.probes.mark_overdue(limit, now));
-        let store_time = self.shared.view().store_time(now);
-        let cx = Context { now: store_time, policy: &self.policy, worker: self.worker };
-        if !self.probes.is_empty() || self.local.circuit().is_ahead_of(store_time) {
+        let limit = probe_result::due_within(self.throttler.latency(), self.policy());
+        let is_news = limit.is_some_and(|limit| self.probes.mark_overdue(limit, now));
+        let cx = self.worker.at(self.store_time(now));
+        if !self.probes.is_empty() || self.local.circuit().is_ahead_of(cx.now) {
             self.local.change(cx, |circuit| self.probes.tend(circuit, cx));
         }
         if self.throttler.is_alone() {
@@ -270,37 +258,24 @@ impl Circuits {
         is_news
     }
 
-    /// How long a probe keeps its slot, unless the policy fails it first.
-    fn probe_limit(&self) -> Option<Duration> {
-        // A user who has set the open time expects no more probes than that allows.
-        let limit = match (self.throttler.latency(), self.policy.fixed_open_for()) {
-            (Some(latency), None) => overdue_after(latency).max(LONG_PROBE),
-            (latency, _) => {
-                overdue_after(latency.unwrap_or_default()).max(self.policy.probe_timeout())
-            }
-        };
-        self.policy.fixed_probe_timeout().is_none().then_some(limit)
-    }
-
     /// Notes a pause that the dependency asked for, and says whether the fleet has yet to hear.
     pub fn back_off(&mut self, pause: Duration, link: Link, now: Duration) -> bool {
         if !link.is_up() {
             self.change_local(now, |circuit, cx| circuit.back_off(cx, pause));
         }
-        let store_time = self.shared.view().store_time(now);
-        let cx = Context { now: store_time, policy: &self.policy, worker: self.worker };
+        let cx = self.worker.at(self.store_time(now));
         self.shared.back_off(cx, pause, now)
     }
 
     pub fn take_batch(&mut self, now: Duration) -> Batch {
-        let (latency, policy) = (self.throttler.latency(), &self.policy);
+        let (latency, policy) = (self.throttler.latency(), &self.worker.policy);
         let own = self.local.evidence(policy.window(), now).window;
         let is_ailing =
             self.attempts.is_ailing(&own, latency, now) || judge::has_rate(policy, &own);
         let mut batch = self.shared.take_batch(policy, is_ailing, now);
 
         // A sick worker's load would look like the dependency's trouble, and throttle the others.
-        let cx = Context { now: self.shared.view().store_time(now), policy, worker: self.worker };
+        let cx = self.worker.at(self.store_time(now));
         let is_sick = self.local.circuit().state(cx.now) != State::Closed
             || (is_ailing
                 && self.attempts.is_suspect(latency, now)
@@ -315,12 +290,12 @@ impl Circuits {
     }
 
     pub fn batch_arrived(&mut self, reading: &Reading) {
-        self.shared.batch_arrived(reading, &self.policy);
+        self.shared.batch_arrived(reading, &self.worker.policy);
     }
 
     /// Takes in the record of `reading`, and says whether a new epoch has begun.
     pub fn read_record(&mut self, reading: &Reading, now: Duration) -> Result<bool, StoreError> {
-        let is_new_epoch = self.shared.read_record(reading, &self.policy, now)?;
+        let is_new_epoch = self.shared.read_record(reading, &self.worker.policy, now)?;
         if is_new_epoch {
             self.local.start_epoch();
             self.attempts.end_drought();
@@ -330,14 +305,14 @@ impl Circuits {
 
     /// Takes in an announced record, which has been read, as far as that can be done with no counts.
     pub fn follow_announcement(&mut self, store_time: Millis) {
-        let cx = Context { now: store_time, policy: &self.policy, worker: self.worker };
+        let cx = self.worker.at(store_time);
         self.throttler.follow(self.shared.circuit(), cx);
     }
 
     /// Takes in the rest of `reading`, and works out what the record should say instead.
     /// `callers` are waiting, and could each be a probe.
     pub fn propose(&mut self, reading: &Reading, callers: usize, now: Duration) -> Option<Swap> {
-        let cx = Context { now: reading.now, policy: &self.policy, worker: self.worker };
+        let cx = self.worker.at(reading.now);
         self.shared.read_counts(reading, &mut self.throttler, cx);
         self.probes.review(self.shared.circuit(), cx.now, now);
         self.probes.release_unclaimed(callers, now);
@@ -361,8 +336,8 @@ impl Circuits {
     }
 
     pub fn judge_locally(&mut self, now: Duration) {
-        let evidence = self.local.evidence(self.policy.window(), now);
-        if let Some(finding) = judge::alone(&self.policy, &evidence, self.grace()) {
+        let evidence = self.local.evidence(self.worker.policy.window(), now);
+        if let Some(finding) = judge::alone(&self.worker.policy, &evidence, self.grace()) {
             self.change_local(now, |circuit, cx| circuit.trip(cx, finding, &evidence));
         }
     }
@@ -376,15 +351,16 @@ impl Circuits {
     /// With a fresh view: follows the fleet, unless this worker has a trip of its own, which lasts
     /// until its own probes pass. Says whether it has just found that it is an outlier.
     pub fn rejoin(&mut self, now: Duration) -> bool {
-        let store_time = self.shared.view().store_time(now);
+        let store_time = self.store_time(now);
         if self.shared.circuit().state(store_time) != State::Closed {
             self.local.stand_down();
         } else if self.local.circuit().state(store_time) != State::Closed {
             self.local.catch_up_with(self.shared.circuit());
         } else {
-            let own = self.local.evidence(self.policy.window(), now);
+            let own = self.local.evidence(self.worker.policy.window(), now);
             let others = self.shared.window().others();
-            if let Some(finding) = judge::outlier(&self.policy, &own, &others, self.grace()) {
+            if let Some(finding) = judge::outlier(&self.worker.policy, &own, &others, self.grace())
+            {
                 self.change_local(now, |circuit, cx| circuit.trip(cx, finding, &own));
                 self.shared.excuse_failures(store_time, now);
                 return true;
@@ -414,13 +390,16 @@ impl Circuits {
             .or_else(|| self.throttler.poll_change().map(Notice::Throttle))
     }
 
+    fn store_time(&self, now: Duration) -> Millis {
+        self.shared.view().store_time(now)
+    }
+
     fn grace(&self) -> Grace {
-        self.throttler.grace(&self.policy)
+        self.throttler.grace(&self.worker.policy)
     }
 
     fn change_local(&mut self, now: Duration, change: impl FnOnce(&mut Circuit, Context<'_>)) {
-        let store_time = self.shared.view().store_time(now);
-        let cx = Context { now: store_time, policy: &self.policy, worker: self.worker };
+        let cx = self.worker.at(self.store_time(now));
         self.local.change(cx, |circuit| change(circuit, cx));
     }
 }

@@ -5,17 +5,15 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::admission::{Admission, Allowance, Call, Wait};
-use super::attempts::overdue_after;
 use super::circuits::Circuits;
 use super::link::Link;
 use super::notice::Notice;
-use super::pace::Pace;
 use super::probes::Running;
 use super::record::Order;
-use super::rounds::{Progress, Request, RoundId, Rounds, Stage};
-use super::schedule::{Reason, Schedule};
+use super::rounds::{Progress, Request, RoundId, Stage};
+use super::schedule::Reason;
+use super::syncer::{Needs, Syncer};
 use super::ticket::{End, Generation, Role, Stamp, Ticket};
-use super::traffic::Traffic;
 use crate::policy::Policy;
 use crate::rules::{
     Circuit, Context, Counts, Decision, Ledger, Millis, Outcome, ProbeResult, Rejected, State,
@@ -27,12 +25,7 @@ use crate::store::{Change, Reading, StoreError, StoreErrorKind, Swap};
 #[derive(Debug)]
 pub(crate) struct Replica {
     circuits: Circuits,
-    link: Link,
-    schedule: Schedule,
-    traffic: Traffic,
-    rounds: Rounds,
-    /// How the last round ended, until that is polled.
-    round_notice: Option<Notice>,
+    syncer: Syncer,
 }
 
 /// Inputs from callers.
@@ -41,18 +34,14 @@ impl Replica {
     pub fn new(worker: u32, policy: Policy, tick_offset: Duration, seed: u64) -> Self {
         Self {
             circuits: Circuits::new(worker, policy, Rng::with_seed(seed)),
-            link: Link::default(),
-            schedule: Schedule::new(tick_offset),
-            traffic: Traffic::default(),
-            rounds: Rounds::default(),
-            round_notice: None,
+            syncer: Syncer::new(tick_offset),
         }
     }
 
     /// A call asks to go ahead.
     pub fn handle_call(&mut self, call: Call, now: Duration) -> Admission {
         self.mark_used(now);
-        if !self.needs_store(call, now) {
+        if !self.syncer.must_wait(call, &self.circuits, now) {
             return Admission::Decided(self.admit(call, None, now));
         }
         // A strict admission travels with the sync that comes before it, which saves a third round
@@ -60,25 +49,25 @@ impl Replica {
         let counts_now = self.policy().is_strict()
             && !call.is_retry
             && self.circuits.shared().view().was_seen()
-            && self.circuits.arbiter(self.link, now).decide(call) == Decision::PASS;
+            && self.circuits.arbiter(self.link(), now).decide(call) == Decision::PASS;
         if counts_now {
             self.circuits.count(&Counts::with(|counts| counts.admitted = 1), now);
         }
-        self.rounds.add_caller();
-        self.schedule.request(Reason::Decision, now);
+        self.syncer.rounds_mut().add_caller();
+        let round = self.syncer.request(Reason::Decision, now);
         let counted_in = counts_now.then(|| self.circuits.local().generation());
-        Admission::Wait(Wait { round: self.rounds.next(), call, counted_in })
+        Admission::Wait(Wait { round, call, counted_in })
     }
 
     /// A caller has waited, and must now have its answer.
     pub fn handle_waited(&mut self, wait: Wait, now: Duration) -> Result<Ticket, Rejected> {
-        self.rounds.remove_caller();
+        self.syncer.rounds_mut().remove_caller();
         let decided = match self.circuits.claim_probe(now) {
             Some(probe) => Ok(probe),
             None => self.admit(wait.call, wait.counted_in, now),
         };
-        if decided.is_err() && self.circuits.arbiter(self.link, now).state() == State::HalfOpen {
-            self.schedule.bid_wasted(now);
+        if decided.is_err() && self.circuits.arbiter(self.link(), now).state() == State::HalfOpen {
+            self.syncer.bid_wasted(now);
         }
         if !decided.is_ok_and(|ticket| ticket.generation() == wait.counted_in) {
             self.take_back_admission(wait.counted_in, now);
@@ -88,11 +77,11 @@ impl Replica {
 
     /// A caller has left while it waited.
     pub fn handle_wait_dropped(&mut self, wait: Wait, now: Duration) {
-        self.rounds.remove_caller();
+        self.syncer.rounds_mut().remove_caller();
         self.take_back_admission(wait.counted_in, now);
-        if self.circuits.probes_mut().release_unclaimed(self.rounds.callers(), now) {
-            self.schedule.bid_wasted(now);
-            self.expect_change(now);
+        if self.circuits.probes_mut().release_unclaimed(self.syncer.rounds().callers(), now) {
+            self.syncer.bid_wasted(now);
+            self.syncer.expect_change(now);
         }
     }
 
@@ -122,7 +111,7 @@ impl Replica {
             }
             Role::Uncounted => false,
         };
-        must_wait.then(|| self.rounds.next())
+        must_wait.then(|| self.syncer.rounds().next())
     }
 
     /// An attempt has been answered with a stream. That may flow for hours, which is no queue, so
@@ -139,7 +128,7 @@ impl Replica {
     /// The dependency has asked for a pause. If the fleet has yet to hear, returns the round.
     pub fn handle_pause(&mut self, pause: Duration, now: Duration) -> Option<RoundId> {
         self.mark_used(now);
-        self.circuits.back_off(pause, self.link, now).then(|| self.expect_change(now))
+        self.circuits.back_off(pause, self.link(), now).then(|| self.syncer.expect_change(now))
     }
 
     /// The gate has counted these calls by itself, between `since` and `now`.
@@ -154,10 +143,10 @@ impl Replica {
             return;
         }
         self.mark_used(now);
-        self.traffic.stay_busy(now);
-        self.traffic.count_outcomes(counts.finished() + counts.ignored);
+        self.syncer.traffic_mut().stay_busy(now);
+        self.syncer.traffic_mut().count_outcomes(counts.finished() + counts.ignored);
         self.circuits.count(counts, now);
-        if !self.link.is_up() {
+        if !self.link().is_up() {
             self.circuits.judge_locally(now);
         }
     }
@@ -173,27 +162,24 @@ impl Replica {
     pub fn handle_policy(&mut self, policy: Policy, now: Duration) {
         if policy != *self.policy() {
             self.circuits.set_policy(policy);
-            self.set_link(self.link, now);
+            self.follow_link(now);
         }
     }
 
     /// The program wants all that is unsent to go now. If anything may be, returns the round.
     pub fn handle_flush(&mut self, now: Duration) -> Option<RoundId> {
-        self.is_active().then(|| {
-            self.schedule.request(Reason::Flush, now);
-            self.rounds.next()
-        })
+        self.is_active().then(|| self.syncer.request(Reason::Flush, now))
     }
 
     /// The fleet is forgetting this breaker. Its last counts go only to a store that is up, so
     /// that forgotten breakers cannot pile up behind one that is not.
     pub fn handle_eviction(&mut self, now: Duration) {
-        self.traffic.mark_unused(now);
-        if !self.link.is_up() {
+        self.syncer.traffic_mut().mark_unused(now);
+        if !self.link().is_up() {
             self.circuits.shared_mut().outbox_mut().discard();
             self.go_idle();
-        } else if self.next_sync(now).is_some() {
-            self.schedule.request(Reason::Flush, now);
+        } else if self.syncer.next_sync(&self.circuits, now).is_some() {
+            self.syncer.request(Reason::Flush, now);
         } else {
             self.handle_timeout(now);
         }
@@ -201,8 +187,9 @@ impl Replica {
 
     /// The worker has left the fleet.
     pub fn handle_stop(&mut self, now: Duration) {
-        if self.link != Link::Stopped {
-            self.set_link(Link::Stopped, now);
+        if self.link() != Link::Stopped {
+            self.syncer.stop();
+            self.follow_link(now);
         }
     }
 }
@@ -211,7 +198,7 @@ impl Replica {
 impl Replica {
     /// The answer to the last request.
     pub fn handle_reply(&mut self, reading: &Reading, now: Duration) {
-        let Some(stage) = self.rounds.stage().cloned() else { return };
+        let Some(stage) = self.syncer.rounds().stage().cloned() else { return };
         if stage == Stage::Sync {
             self.circuits.batch_arrived(reading);
         }
@@ -220,11 +207,11 @@ impl Replica {
             (Ok(()), Stage::Sync | Stage::Swap(_)) => {}
         }
         // Won or lost, a swap's reply says so: a lease is known by its id, a transition by its worker.
-        if let Some(swap) = self.circuits.propose(reading, self.rounds.callers(), now) {
-            if self.rounds.swap(swap) {
+        if let Some(swap) = self.circuits.propose(reading, self.syncer.rounds().callers(), now) {
+            if self.syncer.rounds_mut().swap(swap) {
                 return;
             }
-            self.schedule.request(Reason::Unfinished, now);
+            self.syncer.request(Reason::Unfinished, now);
         }
         self.end_round(Ok(()), now);
     }
@@ -232,30 +219,29 @@ impl Replica {
     /// The last request has failed.
     pub fn handle_error(&mut self, error: StoreError, now: Duration) {
         self.circuits.shared_mut().outbox_mut().lost();
-        let error = match self.rounds.stage() {
+        let error = match self.syncer.rounds().stage() {
             Some(Stage::Read(first)) => first.clone(),
             _ => error,
         };
         let may_be_readable =
             !matches!(error.kind(), StoreErrorKind::TimedOut | StoreErrorKind::Corrupt);
-        if !(may_be_readable && self.rounds.read_after(&error)) {
+        if !(may_be_readable && self.syncer.rounds_mut().read_after(&error)) {
             self.end_round(Err(error), now);
         }
     }
 
     /// The store has kept a caller or a request waiting for too long.
     pub fn handle_silence(&mut self, now: Duration) {
-        self.rounds.mark_late();
-        // No round would bring the link of an idle breaker up again.
+        self.syncer.mark_silent();
         if self.is_active() {
-            self.set_link(self.link.after_silence(), now);
+            self.follow_link(now);
         }
     }
 
     /// This breaker may have changed in the store.
     pub fn handle_hint(&mut self, now: Duration) {
         if self.is_active() {
-            self.schedule.request(Reason::Hint, now);
+            self.syncer.request(Reason::Hint, now);
         } else {
             self.circuits.shared_mut().view_mut().invalidate();
         }
@@ -264,7 +250,7 @@ impl Replica {
     /// The store has announced a new record, which saves a sync.
     pub fn handle_change(&mut self, change: &Change, now: Duration) {
         let view = self.circuits.shared().view();
-        if !view.is_current() || !self.link.is_up() {
+        if !view.is_current() || !self.link().is_up() {
             return self.handle_hint(now);
         }
         if !view.is_behind(change) {
@@ -284,7 +270,9 @@ impl Replica {
     pub fn handle_subscription(&mut self, is_live: bool, now: Duration) {
         self.circuits.shared_mut().view_mut().set_subscribed(is_live);
         // Anything may have changed while nobody listened.
-        if is_live && (self.circuits.shared().view().was_seen() || self.rounds.is_in_flight()) {
+        if is_live
+            && (self.circuits.shared().view().was_seen() || self.syncer.rounds().is_in_flight())
+        {
             self.handle_hint(now);
         }
     }
@@ -295,14 +283,9 @@ impl Replica {
             self.end_probe(probe, &Counts::with(|counts| counts.failed = 1), now);
         }
         if self.circuits.advance(now) {
-            self.schedule.request(Reason::Decision, now);
+            self.syncer.request(Reason::Decision, now);
         }
-        if !self.is_active() || now < self.traffic.used_until() {
-            return;
-        }
-        // A store that is down is not retried for the sake of a breaker that nobody uses.
-        let has_work = self.next_sync(now).is_some_and(|at| !self.link.is_down() || at <= now);
-        if !has_work && !self.rounds.is_in_flight() && self.circuits.probes().is_empty() {
+        if self.syncer.can_go_idle(&self.circuits, now) {
             self.go_idle();
         }
     }
@@ -321,7 +304,7 @@ impl Replica {
     /// The store has carried out an order from this worker.
     pub fn handle_order_done(&mut self, reading: &Reading, now: Duration) {
         if self.read_record(reading, now).is_ok() {
-            self.set_link(self.link, now);
+            self.follow_link(now);
             self.handle_hint(now);
         }
     }
@@ -329,30 +312,20 @@ impl Replica {
 
 /// Outputs.
 impl Replica {
-    /// Whether [`poll_request`](Self::poll_request) would start a round.
-    pub fn is_sync_due(&self, now: Duration) -> bool {
-        !self.rounds.is_in_flight() && self.next_sync(now).is_some_and(|at| at <= now)
+    pub fn poll_needs(&self, now: Duration) -> Needs {
+        self.syncer.needs(&self.circuits, now)
     }
 
     /// The next request. There is no other until this one has had its reply or its error.
     pub fn poll_request(&mut self, now: Duration) -> Option<Request> {
-        if self.is_sync_due(now) {
-            self.schedule.clear();
-            self.rounds.start(self.circuits.take_batch(now), now);
+        if self.poll_needs(now).is_sync_due {
+            self.syncer.start_round(self.circuits.take_batch(now), now);
         }
-        self.rounds.take_request()
-    }
-
-    /// When to call [`handle_timeout`](Self::handle_timeout). `None` while the breaker is idle.
-    pub fn poll_timeout(&self, now: Duration) -> Option<Duration> {
-        let tick = self.is_active().then(|| self.schedule.tick_after(now))?;
-        let sync = self.next_sync(now).filter(|at| *at > now);
-        let change = self.circuits.arbiter(self.link, now).time_left().map(|left| now + left);
-        [Some(tick), sync, change].into_iter().flatten().min()
+        self.syncer.rounds_mut().take_request()
     }
 
     pub fn poll_notice(&mut self) -> Option<Notice> {
-        self.circuits.poll_notice().or_else(|| self.round_notice.take())
+        self.circuits.poll_notice().or_else(|| self.syncer.poll_notice())
     }
 
     /// All that has been counted since the last time, for metrics.
@@ -362,32 +335,28 @@ impl Replica {
 
     /// What callers may do by themselves. It holds until the next timeout.
     pub fn poll_allowance(&self, now: Duration) -> Allowance {
-        let is_known = !self.link.is_up() || self.trusts_view(now);
-        if !(is_known && self.is_active() && self.traffic.is_busy(now)) {
+        let is_known = !self.link().is_up() || self.syncer.trusts_view(&self.circuits, now);
+        if !(is_known && self.is_active() && self.syncer.traffic().is_busy(now)) {
             return Allowance::Ask;
         }
         // Callers who give up soon can be told from impatient ones only by the clock.
         let is_exact = self.circuits.attempts().drops() > 0;
-        let started = (!is_exact).then(|| Stamp::of(self.schedule.tick_after(now)));
-        let mut allowance = self.circuits.arbiter(self.link, now).allowance(started);
+        let started = (!is_exact).then(|| Stamp::of(self.syncer.tick_after(now)));
+        let mut allowance = self.circuits.arbiter(self.link(), now).allowance(started);
         // Whatever is to be sent at once has to come through the replica.
         if let Allowance::Pass { harmless_failures, .. } = &mut allowance {
-            if self.traffic.has_prompt_counts() {
+            if self.syncer.traffic().has_prompt_counts() {
                 return Allowance::Ask;
             }
-            if self.schedule.hurries_failures(now) {
-                // A few among many successes are not odd.
-                let unsent = self.circuits.shared().outbox().unsent();
-                let usual = unsent.filter(|_| self.pace(now) == Pace::Calm);
-                *harmless_failures = usual.map_or(0, |it| it.succeeded / 8).min(*harmless_failures);
-            }
+            *harmless_failures =
+                self.syncer.unhurried_failures(&self.circuits, now).min(*harmless_failures);
         }
         allowance
     }
 
     /// How far waiting callers have come. Wake them whenever it changes.
     pub fn progress(&self) -> Progress {
-        self.rounds.progress(self.link)
+        self.syncer.progress()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -396,7 +365,7 @@ impl Replica {
 
     /// The state that this worker's calls meet, and whether it is the local circuit's.
     pub fn state(&self, now: Duration) -> (State, bool) {
-        let arbiter = self.circuits.arbiter(self.link, now);
+        let arbiter = self.circuits.arbiter(self.link(), now);
         (arbiter.state(), arbiter.is_local())
     }
 
@@ -407,8 +376,8 @@ impl Replica {
 
     /// What a retry would be turned away with now, if anything. It counts and spends nothing.
     pub fn retry_refusal(&self, call: Call, now: Duration) -> Option<Rejected> {
-        match self.circuits.arbiter(self.link, now).decide(call) {
-            Decision::Pass { .. } => self.circuits.retry_budget(self.link, now).err(),
+        match self.circuits.arbiter(self.link(), now).decide(call) {
+            Decision::Pass { .. } => self.circuits.retry_budget(self.link(), now).err(),
             Decision::Probe => None,
             Decision::Reject(rejected) => Some(rejected),
         }
@@ -426,71 +395,44 @@ impl Replica {
     /// Ranks breakers for eviction. One that is not closed protects its callers if the store fails.
     pub fn worth(&self) -> (bool, Duration) {
         let circuits = [self.circuits.shared().circuit(), self.circuits.local().circuit()];
-        (circuits.iter().any(|it| it.state(0) != State::Closed), self.traffic.used_until())
+        (circuits.iter().any(|it| it.state(0) != State::Closed), self.syncer.traffic().used_until())
     }
-}
 
-impl Replica {
-    fn is_active(&self) -> bool {
-        !self.traffic.is_idle() && self.link != Link::Stopped
+    /// Whether the breaker is in use, and so needs timeouts.
+    pub fn is_active(&self) -> bool {
+        self.syncer.is_active()
     }
 
     pub fn generation(&self) -> Generation {
         self.circuits.local().generation()
     }
+}
+
+impl Replica {
+    fn link(&self) -> Link {
+        self.syncer.link()
+    }
 
     fn mark_used(&mut self, now: Duration) {
-        self.traffic.mark_used(now);
+        self.syncer.traffic_mut().mark_used(now);
         self.circuits.shared_mut().view_mut().mark_used(now);
     }
 
     fn go_idle(&mut self) {
-        self.traffic.go_idle();
-        self.schedule.clear();
-        if !(self.link.is_up() && self.circuits.shared().view().is_current()) {
+        if !(self.link().is_up() && self.circuits.shared().view().is_current()) {
             self.circuits.shared_mut().view_mut().invalidate();
         }
-        self.link = self.link.after_idling();
+        self.syncer.go_idle();
     }
 
-    fn set_link(&mut self, link: Link, now: Duration) {
-        self.link = link;
-        if !link.is_up() {
+    /// Has this worker decide and throttle by itself, as far as the link calls for that.
+    fn follow_link(&mut self, now: Duration) {
+        if !self.link().is_up() {
             self.circuits.decide_locally(now);
         }
-        if link.is_cut_off() {
+        if self.link().is_cut_off() {
             self.circuits.throttle_locally(now);
         }
-    }
-
-    fn trusts_view(&self, now: Duration) -> bool {
-        self.circuits.knows_enough(now)
-            && !self.policy().is_strict()
-            && !self.rounds.is_change_pending()
-    }
-
-    fn pace(&self, now: Duration) -> Pace {
-        // With no announcements to go by, only syncs keep the view fresh.
-        let must_poll = self.link.is_up() && !self.circuits.shared().view().is_current();
-        if self.traffic.is_new() || self.policy().is_strict() {
-            Pace::Prompt
-        } else if !must_poll && self.circuits.is_calm(now) {
-            Pace::Calm
-        } else {
-            self.circuits.shared().pace_in_trouble()
-        }
-    }
-
-    /// Whether `call` must wait for a round: for a view that can be trusted, or for a lease.
-    fn needs_store(&self, call: Call, now: Duration) -> bool {
-        if !self.link.is_up() || call.is_nested {
-            return false;
-        }
-        let arbiter = self.circuits.arbiter(self.link, now);
-        let may_bid = self.rounds.callers() < self.policy().probes() as usize
-            && self.schedule.allows_bid(self.circuits.shared().pace_in_trouble(), now);
-        !self.trusts_view(now)
-            || (may_bid && !arbiter.is_local() && arbiter.decide(call) == Decision::Probe)
     }
 
     fn admit(
@@ -499,16 +441,12 @@ impl Replica {
         counted_in: Option<Generation>,
         now: Duration,
     ) -> Result<Ticket, Rejected> {
-        let is_busy = self.traffic.is_busy(now);
-        let decided = self.circuits.admit(call, counted_in, self.link, is_busy, now);
+        let is_busy = self.syncer.traffic().is_busy(now);
+        let decided = self.circuits.admit(call, counted_in, self.link(), is_busy, now);
         match decided.map(Ticket::generation) {
-            Err(_) => self.traffic.count_rejection(now),
-            // Admissions go as promptly as failures, or a near-empty window would hold little else.
+            Err(_) => self.syncer.traffic_mut().count_rejection(now),
             Ok(generation @ Some(_)) if generation != counted_in => {
-                let is_quiet = self.traffic.count(now) || self.policy().is_strict();
-                if is_quiet && self.pace(now) == Pace::Prompt {
-                    self.schedule.request(Reason::QuietCount, now);
-                }
+                self.syncer.count_admission(&self.circuits, now);
             }
             Ok(_) => {}
         }
@@ -529,29 +467,10 @@ impl Replica {
         }
         self.mark_used(now);
         self.circuits.count(counts, now);
-        if !self.link.is_up() {
+        if !self.link().is_up() {
             self.circuits.judge_locally(now);
         }
-
-        let is_failure = counts.failed > 0;
-        let is_strict = self.policy().is_strict();
-        let is_quiet = self.traffic.count(now) || is_strict;
-        let pace = self.pace(now);
-        let is_prompt = match pace {
-            Pace::Prompt if is_quiet => self.schedule.request(Reason::QuietCount, now),
-            Pace::Prompt => is_failure && self.schedule.request(Reason::Failure, now),
-            Pace::Calm | Pace::Rationed(_) => false,
-        };
-        // A process that makes a few calls and exits is counted only if it waits for them.
-        let is_among_first = self.traffic.is_new();
-        self.traffic.count_outcomes(1);
-        let trips = !matches!(pace, Pace::Rationed(_))
-            && self.circuits.would_trip(now)
-            && (is_prompt || self.schedule.request(Reason::LikelyTrip, now));
-        if trips {
-            self.expect_change(now);
-        }
-        trips || (is_prompt && (is_strict || is_failure || is_among_first))
+        self.syncer.count_end(counts, &self.circuits, now)
     }
 
     /// The same for a retry. Its call's failure has been counted, so a success makes that good.
@@ -569,67 +488,39 @@ impl Replica {
         let Some(result) = self.circuits.end_probe(probe, counts, now) else { return false };
         if result == ProbeResult::Void {
             // Probes that decide nothing could otherwise come as fast as calls do.
-            self.schedule.bid_wasted(now);
+            self.syncer.bid_wasted(now);
         }
         // A busy worker's other callers are better off rejected at once than kept waiting.
-        if !self.traffic.is_busy(now) {
-            self.rounds.expect_change();
+        if !self.syncer.traffic().is_busy(now) {
+            self.syncer.rounds_mut().expect_change();
         }
-        self.schedule.request(Reason::Decision, now)
-    }
-
-    /// Asks for a round that will probably change the state, and has new callers wait for it too.
-    fn expect_change(&mut self, now: Duration) -> RoundId {
-        self.schedule.request(Reason::Decision, now);
-        self.rounds.expect_change();
-        self.rounds.next()
-    }
-
-    fn next_sync(&self, now: Duration) -> Option<Duration> {
-        let shared = self.circuits.shared();
-        let renews_lease =
-            self.circuits.probes().any_for_fleet() && shared.view().is_half_stale(now);
-        let has_news = self.circuits.throttler().has_news() || shared.roll_call().is_spreading();
-        let pace = self.pace(now);
-        let for_outcomes = match (pace, self.circuits.throttler().latency()) {
-            (Pace::Calm, latency) => overdue_after(latency.unwrap_or_default()).max(pace.period()),
-            _ => Duration::ZERO,
-        };
-        let work = (renews_lease || has_news).then_some(now);
-        let work = work.or_else(|| shared.outbox().ready_at(for_outcomes));
-        self.schedule.deadline(self.link, pace, work).filter(|_| self.is_active())
+        self.syncer.request(Reason::Decision, now);
+        true
     }
 
     fn read_record(&mut self, reading: &Reading, now: Duration) -> Result<(), StoreError> {
         if self.circuits.read_record(reading, now)? {
-            self.traffic.start_epoch();
-            self.schedule.start_epoch();
+            self.syncer.start_epoch();
             // The local circuit has been emptied, and may be deciding calls until the round ends.
-            self.set_link(self.link, now);
+            self.follow_link(now);
         }
         Ok(())
     }
 
     fn end_round(&mut self, result: Result<(), StoreError>, now: Duration) {
-        let Some(round) = self.rounds.end() else { return };
-        self.circuits.probes_mut().void_bids(now);
-        let link = match result {
-            Ok(()) => {
-                self.circuits.shared_mut().view_mut().confirm(round.started);
-                self.round_notice = Some(Notice::RoundSucceeded);
-                self.link.after_answer(round.was_late)
-            }
-            Err(error) => {
-                self.round_notice = Some(Notice::RoundFailed(error));
-                self.link.after_failure()
-            }
+        let has_succeeded = result.is_ok();
+        let Some(round) = self.syncer.end_round(result, self.circuits.jitter(), now) else {
+            return;
         };
-        self.set_link(link, now);
-        self.schedule.round_ended(link, round.started, now, self.circuits.jitter());
-        if link.is_up() && self.circuits.rejoin(now) {
-            self.schedule.request(Reason::Decision, now);
+        self.circuits.probes_mut().void_bids(now);
+        if has_succeeded {
+            self.circuits.shared_mut().view_mut().confirm(round.started);
         }
-        if self.traffic.is_idle() {
+        self.follow_link(now);
+        if self.link().is_up() && self.circuits.rejoin(now) {
+            self.syncer.request(Reason::Decision, now);
+        }
+        if self.syncer.traffic().is_idle() {
             // It was evicted while the round was out.
             self.go_idle();
         }

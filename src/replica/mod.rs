@@ -4,12 +4,12 @@
 //!
 //! 1. `handle_counts`, with what the gate has counted, and then `handle_timeout`.
 //! 2. Any other `handle_*`: a call, its end, a reply, an error, a hint.
-//! 3. `poll_allowance`, `poll_notice`, `poll_timeout` and `progress`; and, once `is_sync_due`,
+//! 3. `poll_allowance`, `poll_notice`, `poll_needs` and `progress`; and, once a sync is due,
 //!    `poll_request` until it gives no more.
 //!
 //! ```text
 //! Replica
-//! ├─ when the store is asked
+//! ├─ Syncer         when the store is asked
 //! │  ├─ Link        up, slow, down or stopped
 //! │  ├─ Traffic     idle, quiet or busy
 //! │  ├─ Schedule    reasons and a Pace in, a deadline out
@@ -40,6 +40,7 @@ mod mismatch;
 mod notice;
 mod outbox;
 mod pace;
+mod probe_result;
 mod probes;
 mod record;
 mod roll_call;
@@ -47,6 +48,7 @@ mod rounds;
 mod schedule;
 mod shadow;
 mod shared;
+mod syncer;
 #[cfg(test)]
 mod tests;
 mod throttler;
@@ -54,6 +56,7 @@ mod ticket;
 mod traffic;
 mod view;
 mod window;
+mod worker;
 
 pub(crate) use admission::{Admission, Allowance, Call, Wait};
 pub(crate) use machine::Replica;

@@ -48,7 +48,7 @@ impl Bench {
     }
 
     fn run_until_idle(&mut self, takes: Duration) {
-        while let Some(timeout) = self.replica.poll_timeout(self.now) {
+        while let Some(timeout) = self.replica.poll_needs(self.now).timeout {
             assert!(self.now < ms(10_000), "it never goes idle");
             self.now = timeout;
             self.replica.handle_timeout(self.now);
@@ -87,7 +87,7 @@ fn a_new_replica_wants_nothing() {
     let mut replica = Bench::new().replica;
     assert!(replica.poll_request(ms(0)).is_none() && replica.poll_notice().is_none());
     assert_eq!(
-        (replica.poll_timeout(ms(0)), replica.poll_allowance(ms(0))),
+        (replica.poll_needs(ms(0)).timeout, replica.poll_allowance(ms(0))),
         (None, Allowance::Ask)
     );
 }
@@ -156,7 +156,7 @@ fn an_evicted_replica_delivers_to_a_store_that_is_up_and_not_to_one_that_is_slow
             bench.replica.handle_silence(ms(0));
         }
         bench.replica.handle_eviction(ms(0));
-        assert_eq!(bench.replica.poll_timeout(ms(0)).is_none(), is_slow);
+        assert_eq!(bench.replica.poll_needs(ms(0)).timeout.is_none(), is_slow);
         bench.run_until_idle(ms(0));
         assert_eq!(bench.stored.buckets[0].counts.succeeded, u64::from(!is_slow));
     }

@@ -36,8 +36,9 @@ local MAX_SPARE_LIFE = 2000
 -- Lua is slow to take text apart a name at a time. So a bucket begins with the usual counters, even
 -- those that are zero, in one order that one match reads. Their ten numbers are n1 to n10 in the batch
 -- and s1 to s10 in the bucket, since a table would take longer than the sums.
-local USUAL = 'admitted=%d succeeded=%d failed=%d rejected=%d present=%d tried=%d untried=%d served=%d lost=%d busy_ms=%d'
-local READ_USUAL = '^admitted=(%d+) succeeded=(%d+) failed=(%d+) rejected=(%d+) present=(%d+) tried=(%d+) untried=(%d+) served=(%d+) lost=(%d+) busy_ms=(%d+)(.*)'
+-- The worker spells out `<usual>=x` as "admitted=x succeeded=x ...", from its own list.
+local USUAL = '<usual>=%d'
+local READ_USUAL = '^<usual>=(%d+)(.*)'
 
 --include sum.lua
 
@@ -97,8 +98,11 @@ if not (goes_on or last_use and aged == present) then
   local is_sole
   deletes = {}
   present, counts, is_sole = age(policy, window, writes, deletes)
+  -- Given times arrive out of order, and a name that came twice would hide this ageing from a worker.
+  local previous = whole_number(match(aged or '', '^(%d+) ')) or 0
+  local began = previous < now + LONGEST_SERIES and math.max(now, previous + 1) or now
   -- In a series, buckets must expire only as a new one begins.
-  local series = window % width == 0 and format('%s %s %s', now_text, epoch or '', window_text)
+  local series = window % width == 0 and format('%.0f %s %s', began, epoch or '', window_text)
   writes[#writes + 1], writes[#writes + 2] = 'aged', is_sole and (series or present) or ''
 end
 

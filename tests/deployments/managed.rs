@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use fleetbreak::store::Swap;
 use fleetbreak::store::redis::Credentials;
 use fleetbreak::store::redis::deadpool_redis::{Config, Runtime};
+use fleetbreak::store::{Batch, Swap};
 use fleetbreak::{RedisStore, Store};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -110,6 +110,26 @@ async fn a_time_that_was_given_is_never_before_the_record() {
     let written = swapped.reading.now + 5_000;
     server.query::<()>(&["HSET", &key(BREAKER), "version", &written.to_string()]);
     assert!(store.sync(BREAKER, None).await.unwrap().now >= written);
+}
+
+/// Given times are each behind by a request, so at a bucket's edge they arrive out of order.
+#[tokio::test(start_paused = true)]
+async fn a_worker_misses_no_count_when_given_times_go_back_and_forth() {
+    // While this task runs, Tokio's clock stands still. So each store keeps the time it first read.
+    let (_running, ended) = std::sync::mpsc::channel::<()>();
+    tokio::task::spawn_blocking(move || ended.recv());
+    let server = Server::start(&[]);
+    let proxy = without_time_in_scripts(&server);
+    let (behind, ahead) = (store(&proxy.url()), store(&proxy.url()));
+    let failure = [("failed", 1)].into_iter().collect();
+    let batch = Batch::new(0, failure, Default::default(), "", secs(1), secs(600));
+
+    behind.sync(BREAKER, Some(&batch)).await.unwrap();
+    std::thread::sleep(ms(110));
+    for store in [&ahead, &behind, &ahead, &behind, &ahead] {
+        let reading = store.sync(BREAKER, Some(&batch)).await.unwrap();
+        assert_eq!(reading.buckets, store.inspect(BREAKER).await.unwrap().buckets);
+    }
 }
 
 /// The bug shows only on a 32-bit server, which `scripts/test-servers` can be given. A script

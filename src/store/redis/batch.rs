@@ -8,7 +8,7 @@ use super::series::Seen;
 use crate::rules::millis;
 use crate::store::Batch;
 
-/// The counters that most batches have, in the order of the script's `USUAL`.
+/// The counters that most batches have. The script takes ten, and the second for the successes.
 const USUAL: [&str; 10] = [
     "admitted",
     "succeeded",
@@ -21,6 +21,14 @@ const USUAL: [&str; 10] = [
     "lost",
     "busy_ms",
 ];
+
+/// Puts the names of the usual counters into the `script`.
+pub(super) fn spell_out_usual(script: &str) -> String {
+    ["%d", "(%d+)"].into_iter().fold(script.to_owned(), |script, value| {
+        let counters = USUAL.map(|name| format!("{name}={value}"));
+        script.replace(&format!("<usual>={value}"), &counters.join(" "))
+    })
+}
 
 /// `seen` is what the worker last read, which the reply may then leave out.
 pub(super) fn arguments(batch: &Batch, seen: Option<&Seen>) -> impl ToRedisArgs {

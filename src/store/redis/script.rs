@@ -3,6 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis::{FromRedisValue, ToRedisArgs, Value};
 
+use super::batch::spell_out_usual;
 use super::fault::{Fault, Kind};
 use super::request::{Operation, Request};
 use super::router::Router;
@@ -17,8 +18,9 @@ const INCLUDES: [(&str, &str); 3] = [
     ("--include sum.lua", include_str!("../../../lua/sum.lua")),
 ];
 
-pub(super) static SYNC: LazyLock<Script> =
-    LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/sync.lua")]));
+pub(super) static SYNC: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(&[PRELUDE, &spell_out_usual(include_str!("../../../lua/sync.lua"))])
+});
 
 pub(super) static SWAP: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/swap.lua")]));

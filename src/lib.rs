@@ -30,14 +30,15 @@ pub mod store;
 #[cfg(feature = "tower")]
 pub mod tower;
 
+pub use call::{Group, Repeat};
 pub use clock::{Clock, ManualClock};
 pub use fleet::{
     Breaker, CallError, Delivery, Error, Event, EventKind, Events, Fleet, FleetBuilder, Force,
     Health, Latency, Permit, Snapshot,
 };
 pub use policy::{
-    Consistency, Policy, PolicyBuilder, PolicyError, PolicyErrorKind, Settings, SettingsError,
-    SettingsErrorKind, Trip, Window, parse_duration,
+    Consistency, Policy, PolicyBuilder, PolicyError, PolicyErrorKind, Retry, Settings,
+    SettingsError, SettingsErrorKind, Trip, Window, parse_duration,
 };
 pub use rules::{
     Counts, Outcome, Reason, Refusal, Rejected, State, ThrottleCause, Throttling, Transition,

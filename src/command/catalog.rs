@@ -1,15 +1,20 @@
 //! From a command's name to its breaker and its limits.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use foldhash::HashSet;
 use parking_lot::RwLock;
 
 use crate::fleet::{Breaker, Error, FileOwner, Fleet};
-use crate::policy::{Limits, Settings};
+use crate::policy::{Limits, Policy, Settings};
 
 pub(super) struct Catalog {
     pub fleet: Fleet,
     owner: FileOwner,
     state: RwLock<State>,
+    /// Until it is set, `state` is the default, and a command need not lock it.
+    has_settings: AtomicBool,
+    default_policy: Policy,
 }
 
 #[derive(Default)]
@@ -23,26 +28,51 @@ struct State {
     names: HashSet<Box<str>>,
 }
 
+impl State {
+    fn limits(&self, code: Limits, breaker: &Breaker) -> Limits {
+        let limits = under_fleets_settings(code, breaker);
+        self.file.as_ref().map_or(limits, |it| it.get(breaker.name()).layer().limits.over(&limits))
+    }
+}
+
+#[inline]
+fn under_fleets_settings(code: Limits, breaker: &Breaker) -> Limits {
+    breaker.overrides().map_or(code, |layer| layer.limits.over(&code))
+}
+
 impl Catalog {
     pub fn new(fleet: Fleet) -> Self {
-        Self { fleet, owner: FileOwner::default(), state: RwLock::default() }
+        let (owner, state, has_settings, default_policy) = Default::default();
+        Self { fleet, owner, state, has_settings, default_policy }
     }
 
     /// What one run of a command goes by, whatever the settings become meanwhile.
     #[inline]
     pub fn look_up(&self, name: &str) -> Result<(Breaker, Limits), Error> {
+        if self.has_settings.load(Relaxed) {
+            return self.look_up_in_settings(name);
+        }
+        let breaker = self.fleet.get_or_make(name, &self.default_policy)?;
+        let limits = under_fleets_settings(Limits::OF_A_COMMAND, &breaker);
+        Ok((breaker, limits))
+    }
+
+    fn look_up_in_settings(&self, name: &str) -> Result<(Breaker, Limits), Error> {
         let state = self.state.read();
         let code = state.code.get(name);
         let breaker = self.fleet.get_or_make(name, &code.layer().policy)?;
-        let limits = code.limits();
-        let limits = breaker.overrides().map_or(limits, |layer| layer.limits.over(&limits));
-        let limits =
-            state.file.as_ref().map_or(limits, |it| it.get(name).layer().limits.over(&limits));
+        let limits = state.limits(code.limits(), &breaker);
         if !code.layer().policy.is_default() && !state.names.contains(name) {
             drop(state);
             self.add(&breaker);
         }
         Ok((breaker, limits))
+    }
+
+    /// The limits of a command that goes through a group's `member`, which keeps its own policy.
+    pub fn limits_of(&self, member: &Breaker) -> Limits {
+        let state = self.state.read();
+        state.limits(state.code.get(member.name()).limits(), member)
     }
 
     fn add(&self, breaker: &Breaker) {
@@ -59,6 +89,7 @@ impl Catalog {
     /// A file goes to the fleet. Settings that were built in code stay with these commands.
     pub fn replace(&self, settings: Settings) {
         let mut state = self.state.write();
+        self.has_settings.store(true, Relaxed);
         let (file, code) = match settings.is_from_file() {
             true => (Some(settings), Settings::default()),
             false => (None, settings),

@@ -95,6 +95,7 @@ pub struct FnCommand<'a, T, E, W, B = fn(Cause) -> Ready<Result<T, E>>> {
     work: W,
     fallback: Option<B>,
     is_idempotent: bool,
+    is_unsent: fn(&E) -> bool,
     is_bad_request: fn(&E) -> bool,
     deadline: Option<Duration>,
     cache_key: Option<CacheKey<T>>,
@@ -107,6 +108,7 @@ impl<'a, T, E, W> FnCommand<'a, T, E, W> {
             work,
             fallback: None,
             is_idempotent: false,
+            is_unsent: |_| false,
             is_bad_request: |_| false,
             deadline: None,
             cache_key: None,
@@ -121,9 +123,16 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
         C: Fn(Cause) -> F,
         F: Future<Output = Result<T, E>> + Send,
     {
-        let Self { name, work, is_idempotent, is_bad_request, deadline, cache_key, .. } = self;
-        let fallback = Some(fallback);
-        FnCommand { name, work, fallback, is_idempotent, is_bad_request, deadline, cache_key }
+        FnCommand {
+            name: self.name,
+            work: self.work,
+            fallback: Some(fallback),
+            is_idempotent: self.is_idempotent,
+            is_unsent: self.is_unsent,
+            is_bad_request: self.is_bad_request,
+            deadline: self.deadline,
+            cache_key: self.cache_key,
+        }
     }
 
     /// Says that the work is safe to repeat. See [`Command::is_idempotent`].
@@ -132,6 +141,14 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
         W: Fn() -> F,
     {
         Self { is_idempotent: true, ..self }
+    }
+
+    /// See [`Command::is_unsent`].
+    pub fn unsent_if<F>(self, is_unsent: fn(&E) -> bool) -> Self
+    where
+        W: Fn() -> F,
+    {
+        Self { is_unsent, ..self }
     }
 
     /// See [`Command::is_bad_request`].
@@ -179,6 +196,10 @@ where
 
     fn is_idempotent(&self) -> bool {
         self.is_idempotent
+    }
+
+    fn is_unsent(&self, error: &E) -> bool {
+        (self.is_unsent)(error)
     }
 
     fn is_bad_request(&self, error: &E) -> bool {

@@ -66,8 +66,15 @@ pub trait Command {
     }
 
     /// Whether the work is safe to repeat, even after an attempt that timed out and may have been
-    /// applied. Only then is it retried. Default: no.
+    /// applied. Only then is it hedged, or retried whatever its error. Default: no.
     fn is_idempotent(&self) -> bool {
+        false
+    }
+
+    /// Whether `error` proves that the dependency saw nothing, as a refused connection does. The work
+    /// is then retried even if it is not idempotent. Default: no.
+    fn is_unsent(&self, error: &Self::Error) -> bool {
+        let _ = error;
         false
     }
 

@@ -22,6 +22,7 @@
 //! Implement [`Command`] for work that has a name in your program, and load [`Settings`] from a
 //! file to tune it without a release.
 
+mod attempts;
 mod cache;
 mod catalog;
 mod closure;

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use super::log::{CommandEvent, LogEntry};
 use super::scope::RequestScope;
 use crate::clock::Clock;
@@ -10,7 +12,8 @@ pub(super) struct Recorder<'a> {
     scope: Option<(&'a RequestScope, Duration)>,
     clock: &'a dyn Clock,
     name: &'a str,
-    events: Vec<CommandEvent>,
+    /// An attempt and its hedge both add to it.
+    events: Mutex<Vec<CommandEvent>>,
     is_finished: bool,
 }
 
@@ -18,13 +21,13 @@ impl<'a> Recorder<'a> {
     #[inline]
     pub fn start(scope: Option<&'a RequestScope>, clock: &'a dyn Clock, name: &'a str) -> Self {
         let scope = scope.map(|scope| (scope, clock.now()));
-        Self { scope, clock, name, events: Vec::new(), is_finished: false }
+        Self { scope, clock, name, events: Mutex::default(), is_finished: false }
     }
 
     #[inline]
-    pub fn record(&mut self, event: CommandEvent) {
+    pub fn record(&self, event: CommandEvent) {
         if self.scope.is_some() {
-            self.events.push(event);
+            self.events.lock().push(event);
         }
     }
 
@@ -38,7 +41,7 @@ impl Drop for Recorder<'_> {
     #[inline]
     fn drop(&mut self) {
         let Some((scope, started)) = self.scope else { return };
-        let mut events = std::mem::take(&mut self.events);
+        let mut events = std::mem::take(self.events.get_mut());
         events.extend((!self.is_finished).then_some(CommandEvent::Cancelled));
         let took = self.clock.now().saturating_sub(started);
         scope.record(LogEntry { name: self.name.into(), events, took });

@@ -1,17 +1,17 @@
 use std::fmt;
-use std::pin::pin;
+use std::slice;
 use std::sync::Arc;
 
+use super::attempts::{Attempts, Member};
 use super::catalog::Catalog;
 use super::definition::Command;
 use super::error::{Cause, CommandError};
 use super::log::CommandEvent;
 use super::recorder::Recorder;
 use super::scope::RequestScope;
-use crate::call::{self, Attempt, Judgement, Label, TimedOut, Work, deadline};
+use crate::call::{self, Group, Order, Route};
 use crate::fleet::{Breaker, Fleet, Note};
-use crate::policy::{Limits, Settings};
-use crate::rules::Rejected;
+use crate::policy::Settings;
 
 /// Runs [`Command`]s. Make one for each process and clone it: clones share settings.
 ///
@@ -50,8 +50,9 @@ impl Commands {
         let (scope, clock) = (RequestScope::current(), &**self.0.fleet.clock());
         let mut log = Recorder::start(scope.as_ref(), clock, command.name());
         let result = match self.0.look_up(command.name()) {
-            Ok((ref breaker, ref limits)) => {
-                let mut run = Run { command: &command, breaker, limits, log: &mut log };
+            Ok((ref breaker, ref mut limits)) => {
+                let member = &mut Member::new(&command, breaker, limits);
+                let mut run = Run { members: slice::from_mut(member), order: None, log: &log };
                 run.cached(scope.as_ref()).await
             }
             Err(error) => {
@@ -62,6 +63,42 @@ impl Commands {
         log.finish();
         result
     }
+
+    /// Runs a command on a [`Group`]. `command` makes one for each member, and only those of the
+    /// members that are tried run.
+    ///
+    /// An attempt goes through its member's breaker, under the settings for that breaker's name. The
+    /// first member's command speaks for the whole run: it gives the name in logs and errors, the
+    /// cache key, the deadline and the fallback.
+    ///
+    /// # Errors
+    ///
+    /// As for [`run`](Self::run).
+    pub fn run_on<'a, T, C>(
+        &self,
+        group: &'a Group<T>,
+        command: impl Fn(&'a T) -> C,
+    ) -> impl Future<Output = Result<C::Output, CommandError>> + Send
+    where
+        C: Command<Output: Send, Error: Send> + Send + Sync,
+    {
+        let part = |(breaker, member): &'a (Breaker, T)| {
+            (command(member), breaker, self.0.limits_of(breaker))
+        };
+        let mut parts: Vec<_> = group.members().iter().map(part).collect();
+        let (order, clock) = (Some(group.order()), &**self.0.fleet.clock());
+        async move {
+            let members =
+                parts.iter_mut().map(|(it, breaker, limits)| Member::new(&*it, breaker, limits));
+            let mut members: Vec<_> = members.collect();
+            let scope = RequestScope::current();
+            let mut log = Recorder::start(scope.as_ref(), clock, members[0].command.name());
+            let result =
+                Run { members: &mut members, order, log: &log }.cached(scope.as_ref()).await;
+            log.finish();
+            result
+        }
+    }
 }
 
 impl fmt::Debug for Commands {
@@ -71,11 +108,11 @@ impl fmt::Debug for Commands {
 }
 
 /// One command on its way in. Each method is a layer, and calls the next.
-struct Run<'a, 'log, C> {
-    command: &'a C,
-    breaker: &'a Breaker,
-    limits: &'a Limits,
-    log: &'a mut Recorder<'log>,
+struct Run<'a, 'm, C> {
+    /// One, unless it is run on a group. The first speaks for all.
+    members: &'a mut [Member<'m, C>],
+    order: Option<&'a Order>,
+    log: &'a Recorder<'a>,
 }
 
 impl<C: Command> Run<'_, '_, C> {
@@ -86,7 +123,7 @@ impl<C: Command> Run<'_, '_, C> {
     ) -> impl Future<Output = Result<C::Output, CommandError>> {
         #[inline(always)]
         async move {
-            let command = self.command;
+            let command = self.members[0].command;
             let Some((scope, key)) = scope.and_then(|scope| Some((scope, command.cache_key()?)))
             else {
                 return self.with_fallback().await;
@@ -95,7 +132,7 @@ impl<C: Command> Run<'_, '_, C> {
             let run = Box::pin(self.with_fallback());
             let (result, is_hit) = scope.cache().share(command.name(), key, run).await;
             if is_hit {
-                self.breaker.note(Note::CacheHit);
+                self.members[0].breaker.note(Note::CacheHit);
                 self.log.record(CommandEvent::CacheHit);
             }
             result
@@ -107,11 +144,12 @@ impl<C: Command> Run<'_, '_, C> {
             Ok(output) => return Ok(output),
             Err(cause) => cause,
         };
+        let Member { command, breaker, .. } = self.members[0];
         let answer = match cause {
             Cause::BadRequest(_) => None,
-            _ => self.command.fallback(&cause).await,
+            _ => command.fallback(&cause).await,
         };
-        let fallback_error = match answer.map(|it| call::count_fallback(self.breaker, it)) {
+        let fallback_error = match answer.map(|it| call::count_fallback(breaker, it)) {
             None => None,
             Some(Ok(output)) => {
                 self.log.record(CommandEvent::FallbackSucceeded);
@@ -122,85 +160,32 @@ impl<C: Command> Run<'_, '_, C> {
                 Some(error)
             }
         };
-        Err(CommandError::new(self.command.name(), cause, fallback_error))
+        Err(CommandError::new(command.name(), cause, fallback_error))
     }
 
     async fn attempts(&mut self) -> Result<C::Output, Cause> {
-        let (mut limits, mut is_impatient) = (self.limits, false);
-        let shortened;
-        if let Some(time_left) = self.command.deadline() {
+        if let Some(time_left) = self.members[0].command.deadline() {
             if time_left.is_zero() {
                 self.log.record(CommandEvent::TimedOut);
                 return Err(Cause::TimedOut(time_left));
             }
-            is_impatient = deadline::is_impatient(time_left, limits);
-            shortened = deadline::within(limits, time_left);
-            limits = &shortened;
+            for member in &mut *self.members {
+                member.shorten_to(time_left);
+            }
         }
-        let (command, log) = (self.command, &mut *self.log);
-        let mut work = Attempts { command, log, is_impatient, last_failure: None };
-        call::run(self.breaker, limits, &mut work).await.unwrap_or_else(|rejected| {
+        let mut work = Attempts::new(self.members, self.log);
+        call::run_along(self.route(), &mut work).await.unwrap_or_else(|rejected| {
             let cause = Cause::of_rejection(rejected);
             self.log.record(CommandEvent::of(&cause));
             Err(cause)
         })
     }
-}
 
-/// A command as the attempt loop sees it.
-struct Attempts<'a, 'log, C> {
-    command: &'a C,
-    log: &'a mut Recorder<'log>,
-    is_impatient: bool,
-    last_failure: Option<Cause>,
-}
-
-impl<C: Command> Work for Attempts<'_, '_, C> {
-    type Output = Result<C::Output, Cause>;
-
-    #[expect(clippy::manual_async_fn, reason = "only the polling of a block can be inlined")]
-    fn attempt(
-        &mut self,
-        mut attempt: Attempt,
-        _: bool,
-    ) -> impl Future<Output = (Self::Output, Judgement)> {
-        #[inline(always)]
-        async move {
-            let command = self.command;
-            // The block drops work that has timed out before the attempt is reported.
-            let ended = {
-                let entered = attempt.enter();
-                let work = pin!(command.run());
-                drop(entered);
-                attempt.run(work).await
-            };
-            let result = match ended {
-                Ok(Ok(output)) => Ok(output),
-                Ok(Err(error)) if command.is_bad_request(&error) => {
-                    Err(Cause::BadRequest(error.into().into()))
-                }
-                Ok(Err(error)) => Err(Cause::Failed(error.into().into())),
-                Err(TimedOut(limit)) => Err(Cause::TimedOut(limit)),
-            };
-            let mut judgement = match &result {
-                Ok(_) => Judgement::SUCCESS,
-                Err(Cause::TimedOut(_)) if self.is_impatient => Judgement::GAVE_UP,
-                Err(cause) => cause.judge(),
-            };
-            attempt.finish(&mut judgement).await;
-            self.log
-                .record(result.as_ref().map_or_else(CommandEvent::of, |_| CommandEvent::Succeeded));
-
-            let result = result.map_err(|cause| match self.last_failure.replace(cause.clone()) {
-                // A retry that is turned away further in must not hide what the dependency last said.
-                Some(failure) if judgement.label == Label::Rejected => failure,
-                _ => cause,
-            });
-            (result, judgement.retry_only_if(command.is_idempotent()))
+    #[inline(always)]
+    fn route(&self) -> Route<'_> {
+        match self.order {
+            None => Route::to(self.members[0].breaker, self.members[0].target().limits),
+            Some(order) => Route::among(order, self.members.iter().map(Member::target)),
         }
-    }
-
-    fn retry_rejected(&mut self, rejected: Rejected) {
-        self.log.record(CommandEvent::of(&Cause::of_rejection(rejected)));
     }
 }

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::driver::{Driven, Input};
 use super::inner::BreakerInner;
+use super::loser::Loser;
 use super::scope::CallScope;
 use crate::clock::{before, block_on};
 use crate::replica::{Admission, Call, End, Replica, RoundId, Ticket, Wait};
@@ -68,6 +69,12 @@ impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         self.breaker.step(|replica, now| replica.handle_wait_dropped(self.wait, now));
     }
+}
+
+/// What a first attempt would be rejected with now. If anything, the call counts as skipped.
+pub(super) fn would_reject(breaker: &BreakerInner) -> Option<Rejected> {
+    let call = Call { is_retry: false, is_nested: breaker.gate().scope().is_entered() };
+    breaker.step(|replica, now| replica.handle_offer(call, now)).err()
 }
 
 /// Whether a retry would be rejected now.
@@ -204,10 +211,10 @@ fn report(breaker: &BreakerInner, ticket: Ticket, outcome: Outcome) -> Option<Pe
 
 #[cold]
 fn abandon(breaker: &BreakerInner, ticket: Ticket) {
-    let end = if std::thread::panicking() {
-        End::Reported(Outcome::Failure)
-    } else {
-        ticket.end_if_dropped()
+    let end = match ticket.end_if_dropped() {
+        _ if std::thread::panicking() => End::Reported(Outcome::Failure),
+        End::Dropped => Loser::end_of_dropped_call(),
+        end => end,
     };
     breaker.step(|replica, now| replica.handle_end(ticket, end, now));
 }

@@ -15,7 +15,7 @@ use super::snapshot::Snapshot;
 use crate::clock::{Clock, block_on};
 use crate::policy::{Layer, Policy};
 use crate::replica::Order;
-use crate::rules::{Outcome, Rejected};
+use crate::rules::{Outcome, Rejected, State};
 
 /// A handle to one circuit that the fleet shares. Get one from
 /// [`Fleet::breaker`](crate::Fleet::breaker); it is cheap to clone.
@@ -186,6 +186,28 @@ impl Breaker {
         self.acquire_slowly(true).await
     }
 
+    /// Whether it would turn a call away now, for a caller who can go elsewhere. If so, the call
+    /// counts as skipped and not as rejected. If it cannot tell without the store, as when a probe is
+    /// due, the answer is no.
+    pub(crate) fn would_reject(&self) -> Option<Rejected> {
+        admission::would_reject(&self.inner)
+    }
+
+    /// Takes one retry out of the fleet's budget, to hedge a slow attempt. Says whether it had one.
+    pub(crate) fn spend_on_hedge(&self) -> bool {
+        self.inner.step(|replica, now| replica.handle_hedge(now))
+    }
+
+    /// A time within which 95% of the fleet's attempts have lately ended, once that is known.
+    pub(crate) fn p95(&self) -> Option<Duration> {
+        self.inner.extras().p95()
+    }
+
+    /// Adds the duration of an attempt that has been cancelled to the fleet's latency histogram.
+    pub(crate) fn took(&self, duration: Duration) {
+        self.inner.extras().time(duration);
+    }
+
     /// Whether a retry would be rejected now, so that waiting to make one is pointless.
     pub(crate) fn would_reject_retry(&self) -> bool {
         admission::would_reject_retry(&self.inner)
@@ -227,6 +249,15 @@ impl Breaker {
     /// the fleet's [settings](crate::Settings) have for it.
     pub fn set_policy(&self, policy: Policy) {
         self.inner.layers().set_code(policy, |policy| self.inner.set_policy(policy));
+    }
+
+    /// The state that this worker's calls meet, as far as it knows. It asks no store, never waits
+    /// for one, and changes nothing.
+    ///
+    /// A worker knows nothing of a breaker before its first call, and takes it for closed. Without
+    /// pub/sub it hears of a change only while it makes calls. A [`snapshot`](Self::snapshot) asks.
+    pub fn state(&self) -> State {
+        self.inner.peek(|replica| replica.state(self.inner.clock().now()).0)
     }
 
     /// Reads the breaker from the store, once this worker's own counts are there. It changes no

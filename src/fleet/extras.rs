@@ -1,11 +1,11 @@
 //! Counters that no rule reads. They travel with the rest, for operators.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::latency;
-use crate::rules::Counts;
+use super::latency::{self, Latency};
+use crate::rules::{Bucket, Counts};
 
 /// Something that happened around a guarded call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,11 +44,38 @@ impl Note {
 
 const NOTES: usize = Note::ALL.len();
 
-/// The notes and then the latency bins, allocated when first used.
 #[derive(Default)]
-pub(super) struct Extras(OnceLock<Box<[AtomicU32]>>);
+pub(super) struct Extras {
+    /// The notes and then the latency bins, allocated when first used.
+    counters: OnceLock<Box<[AtomicU32]>>,
+    /// The fleet's p95 in microseconds. It is worked out only once a call has asked for it.
+    p95: AtomicU64,
+}
+
+const P95_UNWANTED: u64 = 0;
+const P95_UNKNOWN: u64 = 1;
 
 impl Extras {
+    /// The fleet's p95, as of the last reading that had enough calls.
+    pub fn p95(&self) -> Option<Duration> {
+        let micros = self.p95.load(Relaxed);
+        if micros == P95_UNWANTED {
+            self.p95.fetch_max(P95_UNKNOWN, Relaxed);
+        }
+        (micros > P95_UNKNOWN).then(|| Duration::from_micros(micros))
+    }
+
+    /// Takes in the fleet's counts.
+    pub fn read(&self, buckets: &[Bucket]) {
+        if self.p95.load(Relaxed) == P95_UNWANTED {
+            return;
+        }
+        let counts = buckets.iter().flat_map(|bucket| bucket.counts.iter()).collect();
+        if let Some(p95) = Latency::from_counts(&counts).and_then(|it| it.p95_bound()) {
+            self.p95.store(p95.as_micros() as u64, Relaxed);
+        }
+    }
+
     pub fn note(&self, note: Note) {
         self.bump(note as usize);
     }
@@ -61,13 +88,13 @@ impl Extras {
     #[inline]
     fn bump(&self, counter: usize) {
         let zeros = || (0..NOTES + latency::BINS).map(|_| AtomicU32::new(0)).collect();
-        self.0.get_or_init(zeros)[counter].fetch_add(1, Relaxed);
+        self.counters.get_or_init(zeros)[counter].fetch_add(1, Relaxed);
     }
 
     /// Takes what has been counted since the last time.
     pub fn drain(&self) -> Counts {
         let mut counts = Counts::default();
-        let counters = self.0.get().into_iter().flatten().enumerate();
+        let counters = self.counters.get().into_iter().flatten().enumerate();
         for (index, counter) in counters.filter(|(_, counter)| counter.load(Relaxed) > 0) {
             let count = counter.swap(0, Relaxed).into();
             match Note::ALL.get(index) {

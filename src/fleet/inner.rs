@@ -324,7 +324,10 @@ impl Driven for BreakerInner {
             Input::Announcement(Some(change)) => replica.handle_change(change, now),
             Input::Announcement(None) => replica.handle_hint(now),
             Input::Subscription(is_live) => replica.handle_subscription(is_live, now),
-            Input::Reply(reading) => replica.handle_reply(reading, now),
+            Input::Reply(reading) => {
+                self.extras.read(&reading.buckets);
+                replica.handle_reply(reading, now);
+            }
             Input::Error(error) => replica.handle_error(error, now),
             Input::Silence => replica.handle_silence(now),
         });

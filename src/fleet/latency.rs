@@ -58,6 +58,18 @@ impl Latency {
         reached
     }
 
+    /// The end of the bin that holds the p95, unless the calls are too few to have one. No more than
+    /// 5% of them took longer, which a figure from within the bin cannot promise.
+    pub(super) fn p95_bound(&self) -> Option<Duration> {
+        let calls = Some(self.calls()).filter(|calls| *calls >= 20.0)?;
+        let mut ended = 0.0;
+        let (bin, _) = self.bins().find(|(_, count)| {
+            ended += count;
+            ended >= calls * 0.95
+        })?;
+        Some(within(bin, 1.0))
+    }
+
     /// The mean time.
     pub fn mean(&self) -> Duration {
         self.bins().map(|(bin, count)| within(bin, 0.5).mul_f64(count / self.calls())).sum()

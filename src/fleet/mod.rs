@@ -29,6 +29,7 @@ mod identity;
 mod inner;
 mod latency;
 mod listing;
+mod loser;
 mod operate;
 mod permit;
 mod recent;
@@ -50,6 +51,7 @@ pub use force::Force;
 pub use handle::Fleet;
 pub use health::Health;
 pub use latency::Latency;
+pub(crate) use loser::Loser;
 #[cfg(any(feature = "http", feature = "tower"))]
 pub(crate) use permit::Sequel;
 pub use permit::{Delivery, Permit};

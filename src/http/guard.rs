@@ -181,6 +181,17 @@ impl Guard {
         }
     }
 
+    /// The breaker for a request that goes to a group's `member`, which is another in each scope.
+    #[cfg(feature = "http")]
+    pub(super) fn scoped(&self, member: &Breaker, scope: Option<&Scope>) -> Result<Breaker, Error> {
+        match scope.or(self.scope.as_ref()) {
+            None => Ok(member.clone()),
+            Some(Scope(scope)) => {
+                self.fleet.get_or_make(&format!("{}#{scope}", member.name()), &self.policy)
+            }
+        }
+    }
+
     fn look_up(&self, scope: Option<&Scope>, target: &Target<'_>) -> Result<Breaker, Error> {
         let name = match &self.naming {
             Naming::Origin => target.origin(),

@@ -34,7 +34,9 @@ mod treatment;
 pub use ::http::{HeaderMap, Method, StatusCode};
 pub use bytes::Bytes;
 #[cfg(feature = "http")]
-pub use client::{Client, ClientBuilder, Error, ErrorKind, Phase, RequestBuilder, Response};
+pub use client::{
+    Client, ClientBuilder, Endpoint, Error, ErrorKind, Phase, RequestBuilder, Response,
+};
 pub use extensions::{Deadline, Feedback, Streaming};
 pub use guard::Guard;
 pub use http_body;

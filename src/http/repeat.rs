@@ -3,12 +3,13 @@
 use std::time::{Duration, SystemTime};
 
 use http::header::{DATE, RETRY_AFTER};
-use http::{HeaderMap, HeaderName, Method};
+use http::{HeaderMap, HeaderName};
 
 pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// Whether the request does no harm if it is applied twice.
-pub(crate) fn is_safe(method: &Method, headers: &HeaderMap) -> bool {
+#[cfg(any(feature = "middleware", feature = "tower"))]
+pub(crate) fn is_safe(method: &http::Method, headers: &HeaderMap) -> bool {
     method.is_idempotent() || has_key(headers)
 }
 

@@ -15,7 +15,7 @@ use crate::rules::{Outcome, Rejected};
 const TARGET: &str = "fleetbreak::http";
 
 /// It is empty, and does nothing, if nobody listens.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Trace(Option<Box<Spans>>);
 
 #[derive(Clone)]
@@ -73,7 +73,6 @@ impl Trace {
     }
 
     /// The trace of the next attempt, for a future that has to own it.
-    #[cfg(feature = "tower")]
     pub fn split_attempt(&mut self) -> Self {
         self.begin_attempt();
         let attempt = self.clone();

@@ -7,8 +7,6 @@ use super::breaker::Policy;
 use super::http::HttpKeys;
 use super::limits::{Limits, Retry};
 
-const COMMAND_DEFAULTS: Limits = Limits { timeout: Some(Duration::from_secs(10)), ..Limits::UNSET };
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layer {
     pub policy: Policy,
@@ -80,7 +78,7 @@ impl CommandSettings {
     /// Its limits, over the defaults of a command.
     #[inline]
     pub(crate) fn limits(&self) -> Limits {
-        self.0.limits.over(&COMMAND_DEFAULTS)
+        self.0.limits.over(&Limits::OF_A_COMMAND)
     }
 }
 

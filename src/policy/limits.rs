@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::check;
+use super::hedge::{self, Hedge};
 use super::keys::keys;
 
 const GROWTH: f64 = 3.0;
@@ -21,31 +22,39 @@ keys! {
         attempts: u32 where check::at_least_one;
         first_wait: Duration;
         max_wait: Duration;
+        hedge_after: Hedge where hedge::check;
         /// The size of the bulkhead.
         max_concurrent: usize where check::at_least_one;
     }
 }
 
 impl Limits {
+    /// The defaults of a command.
+    pub const OF_A_COMMAND: Self = Self { timeout: Some(Duration::from_secs(10)), ..Self::UNSET };
+
     pub const fn with_retry(self, retry: Retry) -> Self {
         Self {
             attempts: Some(retry.attempts),
             first_wait: Some(retry.first_wait),
             max_wait: Some(retry.max_wait),
+            hedge_after: Some(retry.hedge),
             ..self
         }
     }
 
+    #[inline]
     pub fn retry(&self) -> Retry {
         let default = Retry::default();
         Retry {
             attempts: self.attempts.unwrap_or(default.attempts),
             first_wait: self.first_wait.unwrap_or(default.first_wait),
             max_wait: self.max_wait.unwrap_or(default.max_wait),
+            hedge: self.hedge_after.unwrap_or(default.hedge),
         }
     }
 
     /// No attempt starts later than this after the first.
+    #[inline]
     pub fn deadline(&self) -> Duration {
         self.deadline.unwrap_or(DEFAULT_DEADLINE.max(self.timeout.unwrap_or_default()))
     }
@@ -71,9 +80,11 @@ pub struct Retry {
     attempts: u32,
     first_wait: Duration,
     max_wait: Duration,
+    hedge: Hedge,
 }
 
 impl Default for Retry {
+    #[inline]
     fn default() -> Self {
         Self::attempts(3)
     }
@@ -82,7 +93,12 @@ impl Default for Retry {
 impl Retry {
     /// Up to `attempts` in all, the first included.
     pub const fn attempts(attempts: u32) -> Self {
-        Self { attempts, first_wait: Duration::from_millis(200), max_wait: Duration::from_secs(10) }
+        Self {
+            attempts,
+            first_wait: Duration::from_millis(200),
+            max_wait: Duration::from_secs(10),
+            hedge: Hedge::Never,
+        }
     }
 
     /// One attempt.
@@ -100,7 +116,24 @@ impl Retry {
         Self { max_wait, ..self }
     }
 
+    /// Starts the next attempt beside one that has run for `delay`, and takes the first to succeed.
+    /// Default: no hedging.
+    ///
+    /// Such a *hedge* is one of the attempts, and spends the retry budget. Only work that is safe to
+    /// repeat is hedged, by a [`Group`](crate::Group), a command or the HTTP client. The middleware
+    /// and the tower layers never hedge.
+    pub const fn hedge_after(self, delay: Duration) -> Self {
+        Self { hedge: Hedge::After(delay), ..self }
+    }
+
+    /// [Hedges](Self::hedge_after) an attempt that has run for longer than 95% of the fleet's do.
+    /// Nothing is hedged until a window has held 20 calls.
+    pub const fn hedge_at_p95(self) -> Self {
+        Self { hedge: Hedge::AtP95, ..self }
+    }
+
     /// Whether attempt number `made` is the last that is allowed.
+    #[inline]
     pub(crate) fn is_last(&self, made: u32) -> bool {
         made >= self.attempts
     }

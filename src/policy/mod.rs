@@ -13,6 +13,7 @@ mod check;
 mod duration;
 mod error;
 mod file;
+mod hedge;
 mod http;
 mod keys;
 mod layer;
@@ -29,6 +30,7 @@ mod window;
 pub use breaker::{Consistency, Policy, PolicyBuilder};
 pub use duration::parse_duration;
 pub use error::{PolicyError, PolicyErrorKind, SettingsError, SettingsErrorKind};
+pub(crate) use hedge::Hedge;
 #[cfg(feature = "http")]
 pub(crate) use http::ClientKeys;
 #[cfg(any(feature = "http", feature = "tower"))]

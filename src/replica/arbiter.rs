@@ -73,7 +73,18 @@ impl<'a> Arbiter<'a> {
     /// Workers that fail together all see the same room, so between syncs each takes only its part.
     /// `luck`, from 0 to 1, decides a part that is less than a whole retry.
     pub fn retry_budget(&self, luck: f64) -> Result<(), Rejected> {
-        let Some(room) = judge::retry_room(self.cx.policy, &self.window()) else { return Ok(()) };
+        self.budget_in(&self.window(), luck)
+    }
+
+    /// The same for a hedge. Hedges are admitted as calls are, and must not earn more of their kind.
+    pub fn hedge_budget(&self, luck: f64) -> Result<(), Rejected> {
+        let mut window = self.window();
+        window.admitted = window.admitted.saturating_sub(window.retried);
+        self.budget_in(&window, luck)
+    }
+
+    fn budget_in(&self, window: &Counts, luck: f64) -> Result<(), Rejected> {
+        let Some(room) = judge::retry_room(self.cx.policy, window) else { return Ok(()) };
         let rivals = self.shared.roll_call().roll().ailing.saturating_sub(1);
         let taken = self.shared.outbox().retries() as f64;
         let for_rivals = if self.link.is_up() { rivals as f64 * (taken + luck) } else { 0.0 };

@@ -55,7 +55,7 @@ impl Attempts {
         // A breaker that starts in a hang must not take its callers' timeouts for the usual latency.
         let served = answered + if latency.is_some() { counts.dropped } else { 0 };
         self.load += Load {
-            offered: (counts.admitted + counts.rejected) as f64,
+            offered: (counts.admitted + counts.turned_away()) as f64,
             admitted: counts.admitted as f64,
             served: served as f64,
             failed: counts.failed as f64,

@@ -146,8 +146,7 @@ impl Circuits {
         let arbiter = self.arbiter(link, now);
         let (is_local, state) = (arbiter.is_local(), arbiter.state());
         let generation = self.local.generation();
-        let sheds =
-            |shed: Shed| shed.takes(self.calls) && (is_busy || shed.refusal() != Refusal::Ramp);
+        let sheds = |shed| sheds(shed, self.calls, is_busy);
         let decided = match arbiter.decide(call) {
             Decision::Pass { shed } if sheds(shed) => Err(Decision::ask_again(shed.refusal())),
             Decision::Pass { shed } if call.is_retry => {
@@ -177,6 +176,43 @@ impl Circuits {
         decided
     }
 
+    /// Says what [`admit`](Self::admit) would. A call that it would reject is counted as skipped,
+    /// and any other not at all.
+    pub fn offer(
+        &mut self,
+        call: Call,
+        link: Link,
+        is_busy: bool,
+        now: Duration,
+    ) -> Result<(), Rejected> {
+        let (arbiter, nth) = (self.arbiter(link, now), self.calls.wrapping_add(1));
+        let rejected = match arbiter.decide(call) {
+            Decision::Pass { shed } if sheds(shed, nth, is_busy) => {
+                Decision::ask_again(shed.refusal())
+            }
+            Decision::Probe if !arbiter.is_local() => Decision::ask_again(Refusal::Probing),
+            Decision::Pass { .. } | Decision::Probe => return Ok(()),
+            Decision::Reject(rejected) => rejected,
+        };
+        if self.policy().shadow() && rejected.refusal() != Refusal::Forced {
+            return Ok(());
+        }
+        self.calls = nth;
+        let skipped = Counts::with(|counts| counts.skipped = 1);
+        self.count(&skipped, now);
+        self.count_attempts(&skipped, now);
+        Err(rejected)
+    }
+
+    /// Counts a hedge as a retry, if the budget has room for it.
+    pub fn spend_on_hedge(&mut self, link: Link, now: Duration) -> bool {
+        let has_room = self.arbiter(link, now).hedge_budget(self.luck).is_ok();
+        if has_room {
+            self.count(&Counts::with(|counts| counts.retried = 1), now);
+        }
+        has_room
+    }
+
     /// Counts the end of an attempt that `took` this long, and returns what it means for its call.
     pub fn end_attempt(&mut self, end: End, took: Duration, now: Duration) -> Counts {
         let latency = self.throttler.latency();
@@ -184,6 +220,7 @@ impl Circuits {
             End::Dropped => {
                 dropped::judge(took, latency, self.attempts.drops(), &self.worker.policy)
             }
+            End::Overtaken => dropped::judge_overtaken(self.attempts.drops(), self.policy()),
             End::Overloaded => (end.counts(false), End::Reported(Outcome::Failure)),
             End::Reported(_) => (end.counts(self.is_slow(took)), end),
         };
@@ -402,6 +439,11 @@ impl Circuits {
         let cx = self.worker.at(self.store_time(now));
         self.local.change(cx, |circuit| change(circuit, cx));
     }
+}
+
+/// Whether the `nth` call is shed.
+fn sheds(shed: Shed, nth: u64, is_busy: bool) -> bool {
+    shed.takes(nth) && (is_busy || shed.refusal() != Refusal::Ramp)
 }
 
 fn admitted() -> Counts {

@@ -31,6 +31,13 @@ pub(super) fn judge(
     (end_after(FAILED_AFTER).counts(policy.slower_than().is_some()), end_after(LOST_AFTER))
 }
 
+/// The same for an attempt that a hedge has overtaken. One is only a slow call, however long it had
+/// run. But a dependency that always hangs would then never fail, so a row of them does.
+pub(super) fn judge_overtaken(drops: u64, policy: &Policy) -> (Counts, End) {
+    let end = if drops >= DROPS_IN_A_HANG { End::Reported(Outcome::Failure) } else { End::Dropped };
+    (end.counts(policy.slower_than().is_some()), end)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

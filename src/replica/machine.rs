@@ -59,6 +59,24 @@ impl Replica {
         Admission::Wait(Wait { round, call, counted_in })
     }
 
+    /// A call that can go elsewhere asks whether it would be rejected. Any doubt is in its favour.
+    pub fn handle_offer(&mut self, call: Call, now: Duration) -> Result<(), Rejected> {
+        if self.syncer.must_wait(call, &self.circuits, now) {
+            return Ok(());
+        }
+        let is_busy = self.syncer.traffic().is_busy(now);
+        self.circuits.offer(call, self.link(), is_busy, now).inspect_err(|_| {
+            self.mark_used(now);
+            self.syncer.traffic_mut().count_rejection(now);
+        })
+    }
+
+    /// A slow attempt is to be hedged. Says whether the retry budget has paid for that.
+    pub fn handle_hedge(&mut self, now: Duration) -> bool {
+        self.mark_used(now);
+        self.circuits.spend_on_hedge(self.link(), now)
+    }
+
     /// A caller has waited, and must now have its answer.
     pub fn handle_waited(&mut self, wait: Wait, now: Duration) -> Result<Ticket, Rejected> {
         self.syncer.rounds_mut().remove_caller();

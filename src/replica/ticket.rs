@@ -196,6 +196,8 @@ pub(crate) enum End {
     Reported(Outcome),
     /// Its caller left before the call had a result.
     Dropped,
+    /// A hedge that began later has succeeded first.
+    Overtaken,
     /// The dependency is up, but asked for fewer calls. Only the throttle takes that for a failure.
     Overloaded,
 }
@@ -207,7 +209,7 @@ impl End {
                 Self::Reported(Outcome::Success) => counts.succeeded = 1,
                 Self::Reported(Outcome::Failure) => counts.failed = 1,
                 Self::Reported(Outcome::Ignored) | Self::Overloaded => counts.ignored = 1,
-                Self::Dropped => counts.dropped = 1,
+                Self::Dropped | Self::Overtaken => counts.dropped = 1,
             }
             counts.slow = if is_slow { counts.finished() } else { 0 };
         })

@@ -33,7 +33,7 @@ impl SharedWindow {
     }
 
     pub fn others_wait(&self) -> bool {
-        self.all.window.rejected.saturating_sub(self.mine.window.rejected) >= OTHERS_WAIT
+        self.all.window.turned_away().saturating_sub(self.mine.window.turned_away()) >= OTHERS_WAIT
     }
 
     /// Notes that `batch` is in the counts of `reading`.

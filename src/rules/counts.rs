@@ -27,6 +27,9 @@ pub struct Counts {
     /// Failures that rate rules leave out: a sick worker's, and those that a retry has made good.
     #[serde(skip)]
     pub(crate) excused: u64,
+    /// Calls that would have been rejected, and were offered to another member of a group.
+    #[serde(skip)]
+    pub(crate) skipped: u64,
     /// Boxed, since most sets have none and a breaker holds dozens of sets.
     #[serde(skip)]
     #[expect(clippy::box_collection)]
@@ -93,6 +96,11 @@ impl Counts {
         self.others.iter().flat_map(|others| others.iter()).map(|(name, count)| (&**name, *count))
     }
 
+    /// Calls that were offered and not let through, whether or not they could go elsewhere.
+    pub(crate) fn turned_away(&self) -> u64 {
+        self.rejected.saturating_add(self.skipped)
+    }
+
     /// Adds only the counters that have a field, which are all that the rules read.
     pub(crate) fn merge_calls(&mut self, other: &Self) {
         for (counter, count) in self.values_mut().into_iter().zip(other.values()) {
@@ -129,7 +137,7 @@ impl Counts {
 
 macro_rules! counters {
     ($($field:ident),*) => {
-        const NAMES: [&str; 9] = [$(stringify!($field)),*];
+        const NAMES: [&str; 10] = [$(stringify!($field)),*];
 
         impl Counts {
             fn values(&self) -> [u64; NAMES.len()] {
@@ -143,7 +151,7 @@ macro_rules! counters {
     };
 }
 
-counters!(admitted, succeeded, failed, slow, dropped, ignored, rejected, retried, excused);
+counters!(admitted, succeeded, failed, slow, dropped, ignored, rejected, retried, excused, skipped);
 
 impl<'a> FromIterator<(&'a str, u64)> for Counts {
     fn from_iter<I: IntoIterator<Item = (&'a str, u64)>>(counters: I) -> Self {

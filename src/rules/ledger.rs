@@ -147,7 +147,7 @@ impl Evidence {
 
     /// The mean time in which `calls` calls were offered.
     pub fn time_to_offer(&self, calls: u64) -> Millis {
-        let offered = self.window.admitted.saturating_add(self.window.rejected);
+        let offered = self.window.admitted.saturating_add(self.window.turned_away());
         let time = self.to.saturating_sub(self.from).saturating_mul(calls);
         time.checked_div(offered).unwrap_or(Millis::MAX)
     }

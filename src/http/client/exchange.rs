@@ -2,16 +2,18 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
-use reqwest::{Request, Url};
+use reqwest::Request;
 use tracing::Instrument;
 
+use super::destination::{Destination, Destinations};
+use super::endpoint::{Endpoint, is_http};
 use super::error::{Error, ErrorKind, History, Phase};
 use super::progress::Progress;
 use super::redirect;
 use super::response::Response;
 use crate::call::{self, Attempt, BoxError, Judgement, Work};
-use crate::fleet::Breaker;
 use crate::http::guard::Guard;
 use crate::http::judge::Judge;
 use crate::http::naming::Target;
@@ -37,9 +39,9 @@ pub(super) struct Shared {
 /// All that one request goes by.
 pub(super) struct Exchange {
     pub client: Arc<Shared>,
-    pub breaker: Breaker,
-    pub judge: Judge,
-    pub limits: Limits,
+    pub to: Destinations,
+    /// By its method, or by its caller's word.
+    pub is_idempotent: bool,
     /// The request's own, which run after the client's.
     pub hooks: Vec<Hook>,
 }
@@ -59,41 +61,83 @@ impl Exchange {
         request: Box<Request>,
         read: impl Fn(Response) -> F,
     ) -> Result<T, Error> {
-        if self.limits.deadline().is_zero() {
-            return Err(self.error(ErrorKind::TimedOut(Phase::Connect)));
+        let first = self.to.get(0);
+        if first.limits.deadline().is_zero() {
+            return Err(first.error(ErrorKind::TimedOut(Phase::Connect)));
         }
-        let trace = Trace::start(&self.breaker, || Target::of_reqwest(&request));
-        let (request, judge, history) = (Some(request), self.judge.clone(), History::default());
-        let mut work = Attempts { exchange: self, request, judge, history, trace, read };
-        call::run(&self.breaker, &self.limits, &mut work).await.unwrap_or_else(|rejected| {
+        let trace = match self.to {
+            Destinations::One(_) => Trace::start(&first.breaker, || Target::of_reqwest(&request)),
+            Destinations::Group(..) => Trace::default(),
+        };
+        let mut work = Attempts {
+            exchange: self,
+            member: 0,
+            request: Some(request),
+            judge: first.judge.clone(),
+            history: History::default(),
+            trace,
+            read: &read,
+        };
+        call::run_along(self.to.route(), &mut work).await.unwrap_or_else(|rejected| {
             work.trace.rejected(rejected);
-            Err(Error::rejected(rejected, &self.breaker))
+            Err(Error::rejected(rejected, &work.destination().breaker))
         })
     }
+}
 
-    /// Runs the hooks and sends attempt number `number`, inside [`Progress::track`].
-    async fn send(
-        &self,
-        mut request: Box<Request>,
-        number: u32,
-        attempt: &mut Attempt,
-    ) -> Result<reqwest::Response, Unanswered> {
-        for hook in self.client.hooks.iter().chain(&self.hooks) {
-            hook(&mut request, number).map_err(|error| Unanswered {
-                error: self.error(ErrorKind::InvalidRequest).caused_by(error),
+/// A request as the attempt loop sees it.
+struct Attempts<'a, R> {
+    exchange: &'a Exchange,
+    /// Where the next attempt goes.
+    member: usize,
+    /// For the next attempt, with nothing of any endpoint's. `None` once there can be no other.
+    request: Option<Box<Request>>,
+    judge: Judge,
+    history: History,
+    trace: Trace,
+    read: &'a R,
+}
+
+impl<'a, R> Attempts<'a, R> {
+    fn destination(&self) -> &'a Destination {
+        self.exchange.to.get(self.member)
+    }
+
+    fn is_safe(&self, request: &Request) -> bool {
+        self.exchange.is_idempotent || repeat::has_key(request.headers())
+    }
+
+    /// Makes `request` that of this attempt: gives it its endpoint, and runs the hooks.
+    fn prepare(&self, request: &mut Request) -> Result<(), Unanswered> {
+        let Exchange { client, to, hooks, .. } = self.exchange;
+        let endpoint = to.endpoint(self.member).inspect(|endpoint| endpoint.address(request));
+        let hooks = client.hooks.iter().chain(hooks).map(|hook| &**hook);
+        for hook in hooks.chain(endpoint.into_iter().flat_map(Endpoint::hooks)) {
+            hook(request, self.history.attempts).map_err(|error| Unanswered {
+                error: self.destination().error(ErrorKind::InvalidRequest).caused_by(error),
                 judgement: Judgement::IGNORED,
                 is_unsent: true,
             })?;
         }
+        Ok(())
+    }
+
+    /// Sends one attempt, inside [`Progress::track`].
+    async fn send(
+        &self,
+        mut request: Box<Request>,
+        attempt: &mut Attempt,
+    ) -> Result<reqwest::Response, Unanswered> {
+        self.prepare(&mut request)?;
         Progress::update(|progress| progress.can_travel = redirect::can_travel(request.headers()));
         // It outlives a timeout, since dropping it would end the connecting that `Progress` shows.
-        let mut pending = pin!(self.client.reqwest.execute(*request));
+        let mut pending = pin!(self.exchange.client.reqwest.execute(*request));
         match attempt.run(pending.as_mut()).await {
             Ok(Ok(response)) => Ok(response),
             Ok(Err(error)) => Err(self.unanswered(error)),
             Err(_) => Err(Unanswered {
-                error: self.error(ErrorKind::TimedOut(Progress::current().phase())),
-                judgement: self.judge.timeout(&**self.breaker.clock()),
+                error: self.destination().error(ErrorKind::TimedOut(Progress::current().phase())),
+                judgement: self.judge.timeout(&**self.destination().breaker.clock()),
                 // Even while one connection opens, the request may have left on another.
                 is_unsent: false,
             }),
@@ -101,7 +145,7 @@ impl Exchange {
     }
 
     fn unanswered(&self, error: reqwest::Error) -> Unanswered {
-        let progress = Progress::current();
+        let (progress, to) = (Progress::current(), self.destination());
         let kind = match ErrorKind::of(&error) {
             ErrorKind::TimedOut(Phase::Connect) if progress.is_resolving => {
                 ErrorKind::TimedOut(Phase::Dns)
@@ -112,27 +156,12 @@ impl Exchange {
             }
             kind => kind,
         };
-        let is_unsent = self.client.is_ours
+        let is_unsent = self.exchange.client.is_ours
             && kind.phase().is_some_and(Phase::is_before_sending)
             && !progress.was_redirected;
-        let judgement = kind.judge(&self.judge, &**self.breaker.clock());
-        Unanswered { error: self.error(kind).caused_by(error.without_url()), judgement, is_unsent }
+        let judgement = kind.judge(&self.judge, &**to.breaker.clock());
+        Unanswered { error: to.error(kind).caused_by(error.without_url()), judgement, is_unsent }
     }
-
-    fn error(&self, kind: ErrorKind) -> Error {
-        Error::new(kind, Some(&self.breaker))
-    }
-}
-
-/// A request as the attempt loop sees it.
-struct Attempts<'a, R> {
-    exchange: &'a Exchange,
-    /// For the next attempt. `None` once there can be no other.
-    request: Option<Box<Request>>,
-    judge: Judge,
-    history: History,
-    trace: Trace,
-    read: R,
 }
 
 impl<T, R, F> Work for Attempts<'_, R>
@@ -144,19 +173,19 @@ where
 
     async fn attempt(&mut self, mut attempt: Attempt, is_last: bool) -> (Self::Output, Judgement) {
         let request = repeat::take_request(&mut self.request, !is_last);
-        let is_safe = repeat::is_safe(request.method(), request.headers());
+        let is_safe = self.is_safe(&request);
         if self.history.may_have_been_sent {
             self.judge.retrying(request.headers());
         }
         self.history.attempts += 1;
         self.trace.begin_attempt();
-        let sending = self.exchange.send(request, self.history.attempts, &mut attempt);
+        let sending = self.send(request, &mut attempt);
         let sent = Progress::track(sending).instrument(self.trace.span()).await;
         let (result, status, judgement) = match sent {
             Ok(response) => {
                 self.history.may_have_been_sent = true;
                 let status = response.status();
-                let Exchange { breaker, limits, .. } = self.exchange;
+                let Destination { breaker, limits, .. } = self.destination();
                 let attempt = (attempt, self.history.attempts);
                 let (mut response, mut head) =
                     Response::judge(response, attempt, breaker, &self.judge, limits);
@@ -180,11 +209,40 @@ where
         (result, judgement.retry_only_if(self.request.is_some()))
     }
 
+    fn aim(&mut self, member: usize, is_hurried: bool) {
+        self.member = member;
+        let Destination { breaker, judge, limits } = self.destination();
+        self.judge = judge.clone();
+        if is_hurried {
+            self.judge.caller_waits_for(Duration::ZERO, limits);
+        }
+        // A request's span names its breaker and its server, so each member has one of its own.
+        if let Some((endpoint, request)) =
+            self.exchange.to.endpoint(member).zip(self.request.as_ref())
+        {
+            let bare = Request::new(request.method().clone(), endpoint.base().clone());
+            self.trace = Trace::start(breaker, || Target::of_reqwest(&bare));
+        }
+    }
+
+    fn must_stay(&self) -> bool {
+        let Exchange { to, is_idempotent, .. } = self.exchange;
+        self.history.may_have_been_sent && !is_idempotent && !to.share_keys()
+    }
+
+    fn fork(&mut self) -> Option<Self> {
+        let request = self.request.as_ref().filter(|it| self.is_safe(it))?.try_clone()?;
+        let next_attempt = self.trace.split_attempt();
+        Some(Self {
+            request: Some(Box::new(request)),
+            judge: self.judge.clone(),
+            history: History { attempts: self.history.attempts + 1, may_have_been_sent: true },
+            trace: std::mem::replace(&mut self.trace, next_attempt),
+            ..*self
+        })
+    }
+
     fn retry_rejected(&mut self, rejected: Rejected) {
         self.trace.rejected(rejected);
     }
-}
-
-pub(super) fn is_http(url: &Url) -> bool {
-    matches!(url.scheme(), "http" | "https")
 }

@@ -3,8 +3,10 @@ use std::sync::Arc;
 
 use reqwest::{IntoUrl, Method};
 
+use super::endpoint::{self, Endpoint};
 use super::exchange::Shared;
 use super::request::RequestBuilder;
+use crate::call::Group;
 
 /// An HTTP client whose calls go through the fleet's breakers. It is cheap to clone, and clones
 /// share connections. Like reqwest, it needs a Tokio runtime.
@@ -63,6 +65,36 @@ impl Client {
     /// Starts a request.
     pub fn request(&self, method: Method, url: impl IntoUrl) -> RequestBuilder {
         RequestBuilder::new(Arc::clone(&self.0), self.0.reqwest.request(method, url))
+    }
+
+    /// Starts a request that may go to any member of `group`. `path` starts with `/` and may have a
+    /// query. It is added to the base URL of each member that is tried.
+    ///
+    /// The members' breakers take the place of those that the client's guard would name.
+    ///
+    /// ```no_run
+    /// use fleetbreak::http::{Client, Endpoint, Method};
+    /// use fleetbreak::{Fleet, Group, Policy};
+    ///
+    /// # async fn rate(fleet: &Fleet, [acme_key, zenith_key]: [&str; 2]) -> anyhow::Result<f64> {
+    /// let acme = Endpoint::new("https://acme.example/v1")?.bearer_auth(acme_key)?;
+    /// let zenith = Endpoint::new("https://zenith.example")?.header("x-api-key", zenith_key)?;
+    /// let providers = Group::in_order([
+    ///     (fleet.breaker("acme", Policy::default())?, acme),
+    ///     (fleet.breaker("zenith", Policy::default())?, zenith),
+    /// ])?;
+    ///
+    /// let client = Client::new(fleet)?;
+    /// Ok(client.request_on(&providers, Method::GET, "/rates?to=GBP").fetch_json().await?)
+    /// # }
+    /// ```
+    pub fn request_on(
+        &self,
+        group: &Group<Endpoint>,
+        method: Method,
+        path: impl AsRef<str>,
+    ) -> RequestBuilder {
+        self.request(method, endpoint::unaddressed(path.as_ref())).on(group.clone())
     }
 
     /// Starts from a request that was built with reqwest.

@@ -2,6 +2,8 @@
 
 mod builder;
 mod connect;
+mod destination;
+mod endpoint;
 mod error;
 mod exchange;
 mod handle;
@@ -13,6 +15,7 @@ mod request;
 mod response;
 
 pub use builder::ClientBuilder;
+pub use endpoint::Endpoint;
 #[cfg(feature = "middleware")]
 pub(super) use error::History;
 pub use error::{Error, ErrorKind, Phase};

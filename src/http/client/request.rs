@@ -6,10 +6,13 @@ use reqwest::header::{ACCEPT, HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::destination::{Destination, Destinations};
+use super::endpoint::{self, Endpoint, is_http};
 use super::error::{Error, ErrorKind};
-use super::exchange::{Exchange, Hook, Shared, is_http};
+use super::exchange::{Exchange, Hook, Shared};
 use super::response::Response;
-use crate::call::{self, BoxError};
+use crate::call::{self, BoxError, Group};
+use crate::fleet::Breaker;
 use crate::http::naming::{Scope, Target};
 use crate::http::repeat::IDEMPOTENCY_KEY;
 use crate::policy::{Limits, Retry, SettingsError};
@@ -22,14 +25,29 @@ pub struct RequestBuilder {
     /// This request's own, which lie above all others.
     limits: Limits,
     scope: Option<Scope>,
+    group: Option<Group<Endpoint>>,
     is_streaming: bool,
+    is_idempotent: bool,
     hooks: Vec<Hook>,
 }
 
 impl RequestBuilder {
     pub(super) fn new(client: Arc<Shared>, reqwest: reqwest::RequestBuilder) -> Self {
         let (limits, hooks) = (Limits::UNSET, Vec::new());
-        Self { client, reqwest, limits, scope: None, is_streaming: false, hooks }
+        Self {
+            client,
+            reqwest,
+            limits,
+            scope: None,
+            group: None,
+            is_streaming: false,
+            is_idempotent: false,
+            hooks,
+        }
+    }
+
+    pub(super) fn on(self, group: Group<Endpoint>) -> Self {
+        Self { group: Some(group), ..self }
     }
 
     /// Adds a header.
@@ -76,8 +94,17 @@ impl RequestBuilder {
 
     /// Sends `key` as the `Idempotency-Key` of every attempt, which allows a POST or a PATCH to be
     /// retried. Use it only with an upstream that honours the header.
+    ///
+    /// Providers do not know each other's keys, so in a group that is tried
+    /// [in order](Group::in_order) it stays with the first member that may have received it.
     pub fn idempotency_key(self, key: impl AsRef<str>) -> Self {
         self.header(IDEMPOTENCY_KEY, key.as_ref())
+    }
+
+    /// Says that the request does no harm if it is applied twice, whatever its method, as for a POST
+    /// that only asks a question. It is then retried, hedged and moved on as a GET is.
+    pub fn idempotent(self) -> Self {
+        Self { is_idempotent: true, ..self }
     }
 
     /// A [hook](super::ClientBuilder::before_attempt) for this request, which runs after the client's.
@@ -167,12 +194,14 @@ impl RequestBuilder {
             result => return result,
         };
         let answer = fallback(&error).await;
-        call::count_fallback(&exchange.breaker, answer).map_err(|it| error.with_fallback_error(it))
+        call::count_fallback(&exchange.to.get(0).breaker, answer)
+            .map_err(|it| error.with_fallback_error(it))
     }
 
     /// The request is boxed, since each future that it passes through would hold a copy.
     fn finish(self) -> Result<(Exchange, Box<reqwest::Request>), Error> {
-        let Self { client, reqwest, mut limits, scope, is_streaming, hooks } = self;
+        let Self { client, reqwest, mut limits, scope, group, is_streaming, is_idempotent, hooks } =
+            self;
         let invalid = |why: BoxError| Error::new(ErrorKind::InvalidRequest, None).caused_by(why);
         let mut request = reqwest.build().map_err(|error| invalid(error.without_url().into()))?;
         if !is_http(request.url()) {
@@ -188,18 +217,30 @@ impl RequestBuilder {
             .check()
             .map_err(|error| invalid(SettingsError::from(error).into()))?;
 
-        let breaker = client.guard.breaker(scope.as_ref(), || Target::of_reqwest(&request));
-        let breaker = breaker.map_err(Error::no_breaker)?.into_owned();
-        let mut judge = client.guard.judge(&breaker);
-        judge.is_streaming = is_streaming;
-        let usual = judge.limits().over(&client.limits);
-        for time in [limits.timeout, limits.deadline].into_iter().flatten() {
-            judge.caller_waits_for(time, &usual);
-        }
-        Ok((
-            Exchange { client, breaker, judge, limits: limits.over(&usual), hooks },
-            Box::new(request),
-        ))
+        let through = |breaker: Breaker| {
+            let mut judge = client.guard.judge(&breaker);
+            judge.is_streaming = is_streaming;
+            let usual = judge.limits().over(&client.limits);
+            for time in [limits.timeout, limits.deadline].into_iter().flatten() {
+                judge.caller_waits_for(time, &usual);
+            }
+            Destination { breaker, judge, limits: limits.over(&usual) }
+        };
+        let (guard, scope) = (&client.guard, scope.as_ref());
+        let to = match group {
+            None => {
+                let breaker = guard.breaker(scope, || Target::of_reqwest(&request));
+                Destinations::One(through(breaker.map_err(Error::no_breaker)?.into_owned()))
+            }
+            Some(group) => {
+                endpoint::check(&request, &group).map_err(invalid)?;
+                let members = group.members().iter().map(|(it, _)| guard.scoped(it, scope));
+                let members = members.map(|it| it.map(through)).collect::<Result<_, _>>();
+                Destinations::Group(group, members.map_err(Error::no_breaker)?)
+            }
+        };
+        let is_idempotent = is_idempotent || request.method().is_idempotent();
+        Ok((Exchange { client, to, is_idempotent, hooks }, Box::new(request)))
     }
 }
 

@@ -191,7 +191,7 @@ impl Phase {
             at: now,
             began: self.open.as_ref().and_then(|open| open.began),
             after_open_for: self.open.as_ref().map_or(0, |open| open.length),
-            ramp: traffic.window.rejected >= RAMP_AFTER_REJECTIONS,
+            ramp: traffic.window.turned_away() >= RAMP_AFTER_REJECTIONS,
             unknown: UnknownFields::new(),
         };
         self.reset(epoch);

@@ -25,6 +25,7 @@ use crate::{Error, Fleet};
 /// | `GET /` | The page. It loads nothing from elsewhere. |
 /// | `GET /updates` | The page's own stream. |
 /// | `GET /hystrix.stream` | The same figures, for a Hystrix dashboard. |
+/// | `GET /metrics` | The same figures, for Prometheus. |
 /// | `POST /orders` | The override buttons. Refused without a [`token`](Self::token). |
 ///
 /// It reads the store twice a second while anyone is looking, however many they are, and not at all

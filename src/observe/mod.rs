@@ -9,6 +9,7 @@ mod feed;
 mod guard;
 mod hystrix;
 mod order;
+mod prometheus;
 mod report;
 mod routes;
 mod updates;

@@ -2,6 +2,7 @@ use std::cmp::Reverse;
 
 use serde::{Serialize, Serializer};
 
+use crate::fleet::Note;
 use crate::fleet::serialize::{AllCounts, Change, Timestamp};
 use crate::{Counts, Fleet, Latency, Policy, Snapshot, State, StoreError, Throttling};
 
@@ -37,7 +38,39 @@ impl Report {
 
     /// Whether its name matches `pattern`, in which `*` stands for any text, as in a settings file.
     pub fn matches(&self, pattern: &str) -> bool {
-        crate::policy::matches(pattern, &self.0.name)
+        let name = &self.0.name;
+        name == pattern || (pattern.contains('*') && crate::policy::matches(pattern, name))
+    }
+
+    /// Whether there is nothing about it for an operator to look into.
+    pub fn is_well(&self) -> bool {
+        self.trouble() == Trouble::None
+    }
+
+    /// The calls in the window that were turned away, for any reason.
+    pub fn refused(&self) -> u64 {
+        self.0.counts.rejected.saturating_add(self.noted(Note::BulkheadFull))
+    }
+
+    /// What is amiss that the state does not say, each as a phrase for people.
+    pub fn warnings(&self) -> Vec<String> {
+        let mismatch = self.0.policy_mismatch.then(|| "workers use different policies".into());
+        self.harms().chain(mismatch).collect()
+    }
+
+    /// The warnings that cost callers something.
+    fn harms(&self) -> impl Iterator<Item = String> {
+        let Snapshot { counts, consecutive_failures: streak, cause, .. } = &self.0;
+        let full = self.noted(Note::BulkheadFull);
+        let bulkhead = (full > 0).then(|| format!("bulkhead full: {} refused", calls(full)));
+        // A rare job's failures have left the window by the time that anyone looks.
+        let is_unseen = *streak > 0 && counts.failed == 0 && cause.is_none();
+        let streak = is_unseen.then(|| format!("the last {} failed", calls(*streak)));
+        [bulkhead, streak].into_iter().flatten()
+    }
+
+    fn noted(&self, note: Note) -> u64 {
+        self.0.counts.get(note.counter())
     }
 
     fn trouble(&self) -> Trouble {
@@ -48,10 +81,15 @@ impl Report {
             _ if self.0.throttling.is_some() => Trouble::Rejecting,
             Some(State::ForcedClosed) => Trouble::Unguarded,
             _ if self.0.counts.failure_rate() >= NOTABLE_FAILURE_RATE => Trouble::Failing,
+            _ if self.harms().next().is_some() => Trouble::Failing,
             _ if self.0.policy_mismatch => Trouble::Mismatched,
             _ => Trouble::None,
         }
     }
+}
+
+fn calls(count: u64) -> String {
+    if count == 1 { "1 call".into() } else { format!("{count} calls") }
 }
 
 impl From<Snapshot> for Report {
@@ -70,10 +108,12 @@ impl Serialize for Report {
             trouble: self.trouble() as u8,
             cause: it.cause.as_ref().map(Change::of),
             throttling: it.throttling.map(|it| Throttled { figures: it, why: it.to_string() }),
+            warnings: self.warnings(),
             until: left.and_then(|left| it.at.checked_add(left)).map(Timestamp),
             window_ms: it.policy.window().span(),
             calls: it.counts.calls(),
             failure_rate: it.counts.failure_rate(),
+            refused: self.refused(),
             counts: AllCounts::of(&it.counts),
             timeline: Timeline::of(&it.timeline),
             consecutive_failures: it.consecutive_failures,
@@ -106,10 +146,12 @@ struct Json<'a> {
     trouble: u8,
     cause: Option<Change<'a>>,
     throttling: Option<Throttled>,
+    warnings: Vec<String>,
     until: Option<Timestamp>,
     window_ms: u64,
     calls: u64,
     failure_rate: f64,
+    refused: u64,
     counts: AllCounts<'a>,
     timeline: Timeline,
     consecutive_failures: u64,

@@ -1,4 +1,5 @@
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,14 +20,16 @@ use serde::Deserialize;
 use super::feed::Feed;
 use super::guard::Guard;
 use super::updates::Viewer;
-use super::{Order, Report, hystrix};
+use super::{Order, Report, hystrix, prometheus};
 use crate::{Error, Fleet, Force};
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
+    include_str!("page/facts.js"),
     include_str!("page/card.js"),
+    include_str!("page/row.js"),
     include_str!("page/orders.js"),
     include_str!("page/board.js"),
 );
@@ -50,6 +53,7 @@ pub(super) fn router(service: Service) -> Router {
         .route("/", get(page))
         .route("/updates", get(updates))
         .route("/hystrix.stream", get(hystrix_stream))
+        .route("/metrics", get(metrics))
         .route("/orders", post(order))
         .route_layer(middleware::from_fn_with_state(Arc::clone(&service), protect))
         .with_state(service)
@@ -83,6 +87,11 @@ async fn updates(service: State<Arc<Service>>) -> Response {
 
 async fn hystrix_stream(service: State<Arc<Service>>) -> Response {
     event_stream(&service, service.feed.frames().map(|frame| hystrix::events(&frame)))
+}
+
+async fn metrics(service: State<Arc<Service>>) -> Result<impl IntoResponse> {
+    let frame = pin!(service.feed.frames()).next().await.ok_or(StatusCode::SERVICE_UNAVAILABLE)?;
+    Ok(([(CONTENT_TYPE, prometheus::MEDIA_TYPE)], prometheus::render(&frame)))
 }
 
 fn event_stream(service: &Service, events: impl Stream<Item = Bytes> + Send + 'static) -> Response {

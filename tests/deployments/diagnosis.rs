@@ -16,7 +16,8 @@ pub async fn diagnose(url: &str) -> Vec<Diagnosis> {
 #[track_caller]
 pub fn assert_complaints(url: &str, expected: &[(&str, Grade, &str)]) {
     let mut found = diagnose(url);
-    found.retain(|it| it.grade != Fine);
+    // The tests' servers keep nothing on disk.
+    found.retain(|it| it.grade != Fine && it.subject != "persistence");
     assert_eq!(found.len(), expected.len(), "{found:#?}");
     for (found, &(subject, grade, detail)) in found.iter().zip(expected) {
         assert_eq!((found.subject, found.grade), (subject, grade), "{found:?}");
@@ -26,9 +27,10 @@ pub fn assert_complaints(url: &str, expected: &[(&str, Grade, &str)]) {
 
 #[test]
 fn a_healthy_server_without_config_is_fine_and_is_left_empty() {
-    let server = Server::start(&["--rename-command", "CONFIG", "SOMETHING-ELSE"]);
+    let server = Server::start(&["--rename-command", "CONFIG", "OTHER", "--appendonly", "yes"]);
     let found: Vec<_> = diagnose(&server.url()).iter().map(|it| (it.subject, it.grade)).collect();
-    let subjects = ["reachable", "version", "scripts", "ACL", "pub/sub", "eviction policy"];
+    let subjects =
+        ["reachable", "version", "scripts", "ACL", "pub/sub", "eviction policy", "persistence"];
     assert_eq!(found, subjects.map(|subject| (subject, Fine)));
     assert_eq!(server.query::<u64>(&["DBSIZE"]), 0);
 }

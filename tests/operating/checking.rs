@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::redis::{Redis, try_query};
+use crate::support::redis::try_query;
 use crate::support::server::Server;
 use crate::tools::cli::{Cli, Ran, nobody_listens};
 use crate::tools::cluster_up_to;
@@ -15,9 +15,10 @@ fn grade(ran: &Ran, subject: &str) -> Value {
 
 #[test]
 fn a_plain_redis_passes_every_check() {
-    let redis = Redis::start();
-    let table = Cli(&redis.url).run(&["check"]).success();
-    let subjects = ["reachable", "version", "scripts", "ACL", "pub/sub", "eviction policy"];
+    let server = Server::start(&["--save", "60", "1"]);
+    let table = Cli(&server.url()).run(&["check"]).success();
+    let subjects =
+        ["reachable", "version", "scripts", "ACL", "pub/sub", "eviction policy", "persistence"];
     assert_eq!(table.lines().count(), subjects.len(), "{table}");
     for (line, subject) in table.lines().zip(subjects) {
         assert!(line.starts_with(&format!("ok  {subject}  ")), "{table}");
@@ -30,6 +31,7 @@ fn a_warning_passes_and_a_failure_does_not() {
     let url = server.url();
     let warned = Cli(&url).run(&["check", "--json"]);
     assert_eq!((warned.code, grade(&warned, "eviction policy")), (Some(0), "warning".into()));
+    assert_eq!(grade(&warned, "persistence"), "warning");
 
     try_query::<()>(&url, &["ACL", "SETUSER", "default", "-@scripting"]).unwrap();
     let failed = Cli(&url).run(&["check", "--json"]);

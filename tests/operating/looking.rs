@@ -1,7 +1,5 @@
 //! `list`, `show` and `watch`, and what every command has in common.
 
-use std::io::Write;
-
 use fleetbreak::{Fleet, Force, Policy, RedisStore};
 use pollster::block_on;
 use serde_json::{Value, json};
@@ -12,7 +10,7 @@ use crate::support::{PATIENCE, secs};
 use crate::tools::cli::{BINARY, Cli, Ran, isolated, nobody_listens};
 use crate::tools::{HOSTILE, add_counts, lasting, thousand_names, used, wait_until_listed};
 
-fn words(line: &str) -> String {
+pub fn words(line: &str) -> String {
     line.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
@@ -179,8 +177,42 @@ fn watch_redraws_what_fits_on_a_terminal() {
     watch.line_with("7 of 30 breakers");
     cli.run(&["open", "host-9.example.com", "--reason", "drill"]).success();
     assert!(watch.line_with("drill").contains("host-9.example.com"));
-    watch.child.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    watch.type_in("\x03");
     assert_eq!(watch.finish().code, Some(130));
+}
+
+#[test]
+fn watch_fits_eighty_columns_and_still_says_why() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let name = "https://日本語.a-very-long-host-name.eu-central-1.example.com";
+    add_counts(&redis, &[name.into()], &[("succeeded", 1_234_567), ("t12", 3)]);
+    cli.run(&["close", name, "--for", "1h", "--reason", &"why ".repeat(40)]).success();
+
+    let watch = cli.on_terminal("stty cols 80; NO_COLOR=1 exec $CLI watch");
+    for text in ["NAME", "https://日本語"] {
+        let line = anstream::adapter::strip_str(&watch.line_with(text)).to_string();
+        assert!(unicode_width::UnicodeWidthStr::width(line.trim_end()) <= 80, "{line}");
+    }
+    let row = watch.line_with("https://日本語");
+    assert!(row.contains("forced closed") && row.contains("operator override"), "{row}");
+}
+
+#[test]
+fn calls_that_a_bulkhead_turns_away_are_shown_as_rejected() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    add_counts(&redis, &["db".into()], &[("succeeded", 50), ("bulkhead_full", 50)]);
+    let row = words(cli.run(&["list", "--state", "troubled"]).success().lines().last().unwrap());
+    assert_eq!(row, "db closed 50 0% 50 - - 0 bulkhead full: 50 calls refused");
+    assert_eq!(cli.json(&["show", "db"])["refused"], 50);
+}
+
+#[test]
+fn completions_need_no_fleet_and_complete_a_command() {
+    let line = "source <($0 completions bash); COMP_WORDS=(fleetbreak rel); COMP_CWORD=1
+        _fleetbreak fleetbreak rel fleetbreak; echo ${COMPREPLY[*]}";
+    assert_eq!(Ran::of(isolated("bash").args(["-c", line, BINARY])).success(), "release\n");
 }
 
 #[test]

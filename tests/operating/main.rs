@@ -4,12 +4,16 @@
 mod support;
 mod tools;
 
+mod alerting;
 mod checking;
 mod guards;
 mod incident;
+mod jobs;
 mod looking;
+mod many;
 mod page;
 mod running;
+mod signals;
 mod steering;
 mod streams;
 mod throttling;

@@ -218,5 +218,20 @@ fn it_stays_usable_with_a_thousand_breakers() {
     }
     browser.fill("#filter", "host-12");
     eventually("the filter applies", || browser.texts("article").len() == 11);
+
+    browser.click("#view [value=table]");
+    assert_eq!((browser.texts("article").len(), browser.texts("#table .name").len()), (0, 11));
+    add_counts(&redis, &names[125..126], &[("bulkhead_full", 7)]);
+    add_counts(&redis, &names[127..128], &[("succeeded", 500)]);
+    browser.wait_for("#table tr:not([hidden]) .why", "bulkhead full: 7 calls refused");
+    browser.wait_for("#table .calls", "543");
+    let first = || browser.texts("#table .name").swap_remove(0);
+    for (order, name) in [("trouble", 125), ("name", 12), ("rejected", 125), ("calls", 127)] {
+        browser.click(&format!("[data-sort={order}] button"));
+        assert_eq!(first(), names[name], "{order}");
+    }
+    browser.command("refresh", json!({}));
+    browser.wait_for("#table .calls", "543");
+    assert_eq!(first(), names[127]);
     browser.assert_no_errors();
 }

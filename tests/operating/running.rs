@@ -13,12 +13,12 @@ use crate::support::{eventually, secs};
 use crate::tools::cli::{BINARY, Cli, Ran, Running, isolated, nobody_listens};
 use crate::tools::{cluster_up_to, lasting, used};
 
-fn job(cli: &Cli, options: &[&str], script: &str) -> Ran {
+pub fn job(cli: &Cli, options: &[&str], script: &str) -> Ran {
     cli.run(&[&["run", "job"], options, &["--", "sh", "-c", script]].concat())
 }
 
 /// A job that has begun, and exits with `code` when it is [let go](let_go).
-fn held_job(cli: &Cli, code: u8) -> Running {
+pub fn held_job(cli: &Cli, code: u8) -> Running {
     let script = format!("echo begun; read line; exit {code}");
     let mut command = cli.command(&["run", "job", "--", "sh", "-c", &script]);
     let job = Running::of(command.stdin(Stdio::piped()));
@@ -26,12 +26,12 @@ fn held_job(cli: &Cli, code: u8) -> Running {
     job
 }
 
-fn let_go(mut job: Running) -> Ran {
+pub fn let_go(mut job: Running) -> Ran {
     drop(job.child.stdin.take());
     job.finish()
 }
 
-fn counted<const N: usize>(cli: &Cli, counters: [&str; N]) -> [u64; N] {
+pub fn counted<const N: usize>(cli: &Cli, counters: [&str; N]) -> [u64; N] {
     let shown = cli.json(&["show", "job"]);
     counters.map(|counter| shown["counts"][counter].as_u64().unwrap())
 }
@@ -45,10 +45,10 @@ fn the_streams_and_the_exit_code_are_the_programs_own() {
     let mut running = Running::of(command.stdin(Stdio::piped()));
     running.child.stdin.take().unwrap().write_all(b"hello\n").unwrap();
 
-    let Ran { code, stdout, stderr } = running.finish();
+    let Ran { code, stdout, stderr, .. } = running.finish();
     assert_eq!((code, &*stdout, &*stderr), (Some(42), "hello\n", "--json a b\n"));
     assert_eq!(job(&cli, &[], "true").success(), "");
-    assert_eq!(job(&cli, &[], "kill -KILL $$").code, Some(137));
+    assert_eq!(job(&cli, &[], "kill -KILL $$").killed_by, Some(9));
     assert_eq!(counted(&cli, ["admitted", "succeeded", "failed"]), [3, 1, 2]);
 }
 
@@ -203,22 +203,6 @@ fn a_program_that_cannot_start_and_an_ignored_code_are_not_failures() {
     assert_eq!(cli.run(&["run", "job", "--", "/"]).code, Some(126));
     assert_eq!(job(&cli, &["--ignore", "2,64"], "exit 64").code, Some(64));
     assert_eq!(counted(&cli, ["ignored", "failed"]), [3, 0]);
-}
-
-#[test]
-fn a_signal_reaches_the_program_and_the_call_counts_as_dropped() {
-    let redis = Redis::start();
-    let cli = Cli(&redis.url);
-    let running = held_job(&cli, 0);
-    running.signal("TERM");
-    assert_eq!(running.finish().code, Some(143));
-
-    let mut typed =
-        cli.on_terminal("exec $CLI run job -- sh -c 'sleep 1; echo begun; exec sleep 60'");
-    typed.line_with("begun");
-    typed.child.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
-    assert_eq!(typed.finish().code, Some(130));
-    assert_eq!(counted(&cli, ["dropped", "failed"]), [2, 0]);
 }
 
 #[test]

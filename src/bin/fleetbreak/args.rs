@@ -1,7 +1,9 @@
 use std::io::Write;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
 
+use crate::select::Selection;
 use crate::{dashboard, output, run, steer, target};
 
 /// See and steer the circuit breakers that a fleet shares through Redis.
@@ -20,37 +22,37 @@ pub struct Args {
 #[derive(Subcommand)]
 pub enum Command {
     /// List the breakers, troubled ones first
-    List,
+    List(Selection),
     /// Show one breaker, with its policy and its last few transitions
     Show {
         /// The breaker
         name: String,
     },
     /// Keep the list on the screen; in a pipe, print a line for each change of state
-    Watch,
+    Watch(Selection),
     /// Force a breaker open: every worker rejects every call
     Open {
         #[command(flatten)]
-        breaker: steer::Subject,
+        breaker: steer::Breakers,
         #[command(flatten)]
         terms: steer::Terms,
     },
     /// Force a breaker closed: every call goes through, unthrottled, whatever fails
     Close {
         #[command(flatten)]
-        breaker: steer::Subject,
+        breaker: steer::Breakers,
         #[command(flatten)]
         terms: steer::Terms,
     },
     /// End an override, so that the rules decide again
     Release {
         #[command(flatten)]
-        breaker: steer::Subject,
+        breaker: steer::Breakers,
     },
     /// Close the circuit, lift the throttle and empty the window; an override stays
     Reset {
         #[command(flatten)]
-        breaker: steer::Subject,
+        breaker: steer::Breakers,
     },
     /// Run a program as one call through a breaker
     ///
@@ -59,11 +61,20 @@ pub enum Command {
     Run(run::Job),
     /// Say whether this Redis will do
     Check,
-    /// Serve the live dashboard and the Hystrix stream
+    /// Serve the live dashboard, the fleet's /metrics and the Hystrix stream
     Dashboard(dashboard::Options),
+    /// Print a script that completes commands and options in a shell
+    Completions { shell: Shell },
 }
 
 impl Args {
+    pub fn completions(shell: Shell) -> String {
+        // Written to memory, since the generator panics on a closed pipe.
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut Self::command(), "fleetbreak", &mut script);
+        String::from_utf8_lossy(&script).into()
+    }
+
     /// Like `parse`, which would repeat a misplaced URL, password and all.
     pub fn parse_or_exit() -> Self {
         Self::try_parse().unwrap_or_else(|error| {

@@ -13,12 +13,6 @@ pub enum Failure {
     Io(#[from] io::Error),
 }
 
-impl Failure {
-    pub fn unknown(name: &str, namespace: &str, advice: &str) -> Self {
-        Self::Plain(format!("no breaker called \"{name}\" in the namespace {namespace}; {advice}"))
-    }
-}
-
 impl From<fleetbreak::Error> for Failure {
     fn from(error: fleetbreak::Error) -> Self {
         match error {

@@ -6,16 +6,18 @@ use fleetbreak::observe::Report;
 
 use crate::failure::Failure;
 use crate::output::{complain, print, print_json};
+use crate::select::Selection;
 use crate::table::{Cell, Table};
 use crate::target::Target;
 use crate::words;
 
-pub async fn list(target: &Target, json: bool) -> Result<(), Failure> {
-    let reports = Report::all(&target.fleet).await?;
+pub async fn list(target: &Target, selection: &Selection, json: bool) -> Result<(), Failure> {
+    let reports = selection.read(&target.fleet).await?;
     if json {
         print_json(&reports)?;
     } else if reports.is_empty() {
-        complain(format_args!("no breakers in the namespace {}", target.namespace));
+        let that_match = if selection.is_everything() { "" } else { " match" };
+        complain(format_args!("no breakers in the namespace {}{that_match}", target.namespace));
     } else {
         print(table(&reports))?;
     }
@@ -43,35 +45,40 @@ pub fn table(reports: &[Report]) -> Table<11> {
     Table([heading.map(Cell::dimmed)].into_iter().chain(reports.iter().map(row)).collect())
 }
 
+/// The table, with as many columns as leave room to say why.
+pub fn table_within(reports: &[Report], width: usize) -> Table<11> {
+    // P50, SINCE, WORKERS, P99, NEXT, CALLS and REJECTED.
+    const SPARED_FIRST: [usize; 7] = [5, 8, 7, 6, 9, 2, 4];
+    table(reports).within(width, &SPARED_FIRST)
+}
+
 fn row(report: &Report) -> [Cell; 11] {
     let it = report.snapshot();
     let figure = |text: String| Cell::number(if it.error.is_none() { &text } else { "-" });
     let since = it.cause.as_ref().map(|cause| words::ago(cause.at(), it.at));
-    let mismatch = it.policy_mismatch.then(|| "workers use different policies".into());
+    let why = words::why(it).into_iter().chain(report.warnings()).collect::<Vec<_>>().join("; ");
     [
         Cell::new(&it.name),
         words::status(report),
         figure(it.counts.calls().to_string()),
         figure(words::failure_rate(&it.counts)),
-        figure(it.counts.rejected.to_string()),
+        figure(report.refused().to_string()),
         figure(words::percentile(it, 50.0)),
         figure(words::percentile(it, 99.0)),
         figure(it.workers.to_string()),
         Cell::new(since.unwrap_or_default()),
         Cell::new(words::next(it).unwrap_or_default()),
-        Cell::new(words::why(it).or(mismatch).unwrap_or_default()),
+        Cell::new(why),
     ]
 }
 
 pub async fn show(target: &Target, name: &str, json: bool) -> Result<(), Failure> {
-    let unknown = || Failure::unknown(name, &target.namespace, "see `fleetbreak list`");
-    let it = target.fleet.inspect(name).await?.ok_or_else(unknown)?;
-    let report = Report::from(it);
+    let report = Report::from(target.find(name).await?);
     if json {
         return Ok(print_json(&report)?);
     }
     let sections = [
-        (name, facts(&report).to_string()),
+        (&*report.snapshot().name, facts(&report).to_string()),
         ("Policy", policy(report.snapshot())),
         ("Transitions, newest first", transitions(report.snapshot()).to_string()),
     ];
@@ -108,7 +115,8 @@ fn facts(report: &Report) -> Table<2> {
         ("workers", Some(it.workers.to_string())),
     ];
     let known = facts.into_iter().filter_map(|(label, fact)| Some((label, Cell::new(fact?))));
-    let rows = [("state", words::status(report))].into_iter().chain(known);
+    let warnings = report.warnings().into_iter().map(|warning| ("warning", words::wary(warning)));
+    let rows = [("state", words::status(report))].into_iter().chain(known).chain(warnings);
     Table(rows.map(|(label, fact)| [Cell::new(label).dimmed(), fact]).collect())
 }
 

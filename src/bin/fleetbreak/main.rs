@@ -4,15 +4,15 @@
 
 mod args;
 mod check;
-mod child;
 mod dashboard;
 mod failure;
 mod look;
-mod marking;
+mod names;
 mod output;
-mod policy;
 mod run;
+mod select;
 mod steer;
+mod subject;
 mod table;
 mod target;
 mod watch;
@@ -41,12 +41,16 @@ fn main() -> ExitCode {
 }
 
 async fn carry_out(Args { target, json, command }: Args) -> Result<ExitCode, Failure> {
+    if let Command::Completions { shell } = command {
+        output::print(Args::completions(shell))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let target = target.resolve(matches!(command, Command::Run(_)))?;
     let steer = async |breaker, order| steer::steer(&target, breaker, order, json).await;
     match command {
-        Command::List => look::list(&target, json).await?,
+        Command::List(selection) => look::list(&target, &selection, json).await?,
         Command::Show { name } => look::show(&target, &name, json).await?,
-        Command::Watch => watch::watch(&target, json).await?,
+        Command::Watch(selection) => watch::watch(&target, &selection, json).await?,
         Command::Open { breaker, terms } => steer(breaker, terms.of(Force::open())).await?,
         Command::Close { breaker, terms } => steer(breaker, terms.of(Force::closed())).await?,
         Command::Release { breaker } => steer(breaker, Order::Release).await?,
@@ -54,6 +58,7 @@ async fn carry_out(Args { target, json, command }: Args) -> Result<ExitCode, Fai
         Command::Run(job) => return run::run(target, job).await,
         Command::Check => check::check(&target, json).await?,
         Command::Dashboard(options) => dashboard::serve(&target, options).await?,
+        Command::Completions { .. } => unreachable!("it needs no fleet, and was done above"),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use fleetbreak::{Fleet, RedisStore, Settings, Store, StoreError};
-use tokio::time::{Instant, sleep, timeout_at};
+use fleetbreak::{Fleet, RedisStore, Settings, Snapshot, Store, StoreError};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::failure::Failure;
+use crate::names;
 use crate::output::complain;
 
 /// The two add up to the limit on one request. An operator may be far from Redis, and no caller's
@@ -16,6 +17,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_millis(1500);
 /// Leaves time to start and to report, within the 5 s after which a command has always ended.
 const RETRY_FOR: Duration = Duration::from_secs(4);
 pub const RETRY_EVERY: Duration = Duration::from_millis(100);
+pub const LISTING_LIMIT: Duration = Duration::from_millis(500);
 
 // None has a default, so that no order reaches the wrong fleet by omission.
 #[derive(clap::Args)]
@@ -37,8 +39,45 @@ pub struct Options {
 pub struct Target {
     pub store: RedisStore,
     pub fleet: Fleet,
+    /// The URL, without its user and password.
+    pub address: String,
     pub namespace: String,
     pub settings: Settings,
+}
+
+impl Target {
+    /// The breakers' names, or none if Redis does not give them soon.
+    pub async fn names(&self) -> Vec<String> {
+        timeout(LISTING_LIMIT, self.store.list())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default()
+    }
+
+    /// The error for a name that the store does not hold.
+    pub async fn unknown(&self, name: &str, advice: &str) -> Failure {
+        let advice = match names::near(name, &self.names().await).first() {
+            Some(other) => format!("did you mean \"{other}\"?"),
+            None => advice.into(),
+        };
+        let namespace = &self.namespace;
+        Failure::Plain(format!(
+            "no breaker called \"{name}\" in the namespace {namespace}; {advice}"
+        ))
+    }
+
+    /// The breaker called `name`, with or without the spaces around it.
+    pub async fn find(&self, name: &str) -> Result<Snapshot, Failure> {
+        let mut found = self.fleet.inspect(name).await?;
+        if found.is_none() && name != name.trim() {
+            found = self.fleet.inspect(name.trim()).await?;
+        }
+        match found {
+            Some(found) => Ok(found),
+            None => Err(self.unknown(name, "see `fleetbreak list`").await),
+        }
+    }
 }
 
 impl Options {
@@ -61,7 +100,9 @@ impl Options {
             namespace.ok_or_else(|| missing("fleet, with --namespace or FLEETBREAK_NAMESPACE"))?;
         let store = RedisStore::from_url(&url, &namespace)
             .map_err(|error| Failure::Plain(error.to_string()))?;
-        Ok(Target { fleet: fleet_on(store.clone()), store, namespace, settings })
+        let address = url.rsplit('@').next().unwrap_or_default().rsplit("://").next();
+        let address = address.unwrap_or_default().into();
+        Ok(Target { fleet: fleet_on(store.clone()), store, address, namespace, settings })
     }
 }
 

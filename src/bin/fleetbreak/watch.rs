@@ -10,6 +10,7 @@ use fleetbreak::{State, StoreError, ThrottleCause, Transition};
 
 use crate::failure::Failure;
 use crate::output::{complain, print, print_json};
+use crate::select::Selection;
 use crate::table::Cell;
 use crate::target::Target;
 use crate::{look, words};
@@ -17,10 +18,10 @@ use crate::{look, words};
 const PERIOD: Duration = Duration::from_millis(500);
 
 /// Fails if Redis cannot be read at the start, and rides out any later loss.
-pub async fn watch(target: &Target, json: bool) -> Result<(), Failure> {
+pub async fn watch(target: &Target, selection: &Selection, json: bool) -> Result<(), Failure> {
     let is_dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
     let is_screen = !json && io::stdout().is_terminal() && !is_dumb;
-    let (mut reports, mut error) = (Report::all(&target.fleet).await?, None);
+    let (mut reports, mut error) = (selection.read(&target.fleet).await?, None);
     let mut log = Log { json, told: HashMap::new(), was_lost: false };
     loop {
         if is_screen {
@@ -29,7 +30,7 @@ pub async fn watch(target: &Target, json: bool) -> Result<(), Failure> {
             log.update(&reports, error.as_ref())?;
         }
         tokio::time::sleep(PERIOD).await;
-        error = Report::all(&target.fleet).await.map(|read| reports = read).err();
+        error = selection.read(&target.fleet).await.map(|read| reports = read).err();
     }
 }
 
@@ -39,8 +40,9 @@ fn draw(namespace: &str, reports: &[Report], error: Option<&StoreError>) -> io::
     const CLEAR_LINE: &str = "\x1b[2K";
     const CLEAR_BELOW_AND_WRAP: &str = "\x1b[J\x1b[?7h";
 
+    let (width, height) = screen_size();
     // Less the status, the heading and the cursor's own line.
-    let shown = reports.len().min(screen_height().saturating_sub(3));
+    let shown = reports.len().min(height.saturating_sub(3));
     let status = match error {
         Some(error) => Cell::new(format_args!("REDIS LOST, so these figures are old: {error}"))
             .styled(anstyle::AnsiColor::Red.on_default().bold()),
@@ -49,7 +51,8 @@ fn draw(namespace: &str, reports: &[Report], error: Option<&StoreError>) -> io::
             Cell::new(format_args!("{namespace}  {now}  {shown} of {all} breakers"))
         }
     };
-    let mut text = format!("{status}\n{}", look::table(&reports[..shown]));
+    let mut text =
+        format!("{}\n{}", status.cut_to(width), look::table_within(&reports[..shown], width));
     if AutoStream::choice(&io::stdout()) == ColorChoice::Never {
         text = anstream::adapter::strip_str(&text).to_string();
     }
@@ -59,14 +62,15 @@ fn draw(namespace: &str, reports: &[Report], error: Option<&StoreError>) -> io::
     stdout.flush()
 }
 
-fn screen_height() -> usize {
+/// Columns and rows.
+fn screen_size() -> (usize, usize) {
     #[cfg(unix)]
-    if let Ok(size @ rustix::termios::Winsize { ws_row: 1.., .. }) =
+    if let Ok(size @ rustix::termios::Winsize { ws_col: 1.., ws_row: 1.., .. }) =
         rustix::termios::tcgetwinsize(io::stdout())
     {
-        return size.ws_row.into();
+        return (size.ws_col.into(), size.ws_row.into());
     }
-    24
+    (80, 24)
 }
 
 struct Log {

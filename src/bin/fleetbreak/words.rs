@@ -1,6 +1,6 @@
 //! A breaker's facts, as people say them.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::time::{Duration, SystemTime};
 
 use anstyle::AnsiColor;
@@ -20,14 +20,17 @@ pub fn state(state: Option<State>) -> Cell {
     state.map_or_else(|| Cell::new("unreadable"), Cell::new).styled(colour.on_default().bold())
 }
 
-/// The state, except that a closed circuit which turns calls away must not look well.
+/// The state, except that a closed circuit in trouble must not look well.
 pub fn status(report: &Report) -> Cell {
     match report.state() {
-        Some(State::Closed) if report.snapshot().throttling.is_some() => {
-            Cell::new("throttled").styled(AnsiColor::Yellow.on_default().bold())
-        }
+        Some(State::Closed) if report.snapshot().throttling.is_some() => wary("throttled"),
+        Some(State::Closed) if !report.is_well() => wary(State::Closed),
         other => state(other),
     }
+}
+
+pub fn wary(text: impl Display) -> Cell {
+    Cell::new(text).styled(AnsiColor::Yellow.on_default().bold())
 }
 
 pub fn why(it: &Snapshot) -> Option<String> {

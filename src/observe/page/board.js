@@ -1,4 +1,4 @@
-// The page as a whole: it follows the stream, and keeps the cards in order.
+// The page as a whole: it follows the stream, and keeps the cards or the rows in order.
 
 /**
  * @typedef {{title: string | null, takes_orders: boolean}} Hello
@@ -10,9 +10,30 @@ const LONGEST_SILENCE_MS = 6000;
 const RECONNECT_MS = 1000;
 const TICK_MS = 250;
 
-/** @type {Map<string, Card>} */
-const cards = new Map();
-const filter = /** @type {HTMLInputElement} */ (find("#filter"));
+/**
+ * The figure by which each order goes, from the highest down. Trouble and then names break ties.
+ * @type {Record<string, (report: Report) => number>}
+ */
+const ORDERS = {
+  trouble: (report) => report.trouble,
+  calls: (report) => report.calls,
+  failed: (report) => report.failure_rate,
+  rejected: (report) => report.refused,
+  p50: (report) => report.latency_ms?.p50 ?? 0,
+  p99: (report) => report.latency_ms?.p99 ?? 0,
+  workers: (report) => report.workers,
+};
+
+/** @type {Map<string, Card | Row>} */
+const views = new Map();
+/** The reader's choices, which are kept in the URL. */
+const choices = {
+  filter: /** @type {HTMLInputElement} */ (find("#filter")),
+  sort: /** @type {HTMLSelectElement} */ (find("#sort")),
+  view: /** @type {HTMLSelectElement} */ (find("#view")),
+};
+const { filter } = choices;
+const isTable = () => choices.view.value === "table";
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 /** The store's time at the last good update, and the page's own. This machine's may be wrong. */
 let lastRead = { storeTime: NaN, pageTime: 0 };
@@ -54,18 +75,21 @@ function greet({ title, takes_orders }) {
  */
 function apply({ at, error, gone, changed }, isWhole) {
   const named = new Set(changed.map((report) => report.name));
-  for (const name of isWhole ? [...cards.keys()].filter((name) => !named.has(name)) : gone) {
-    cards.get(name)?.element.remove();
-    cards.delete(name);
+  for (const name of isWhole ? [...views.keys()].filter((name) => !named.has(name)) : gone) {
+    views.get(name)?.element.remove();
+    views.delete(name);
   }
-  for (const report of changed) {
-    const card = cards.get(report.name) ?? new Card(report);
-    cards.set(report.name, card);
-    card.show(report);
-  }
+  changed.forEach(show);
   if (at) lastRead = { storeTime: Date.parse(at), pageTime: performance.now() };
   setLink(error ? "store lost" : "live", error ? `It cannot be read: ${error}.` : "");
   tick();
+}
+
+/** @type {(report: Report) => void} */
+function show(report) {
+  const view = views.get(report.name) ?? (isTable() ? new Row(report) : new Card(report));
+  views.set(report.name, view);
+  view.show(report);
 }
 
 /** @type {(state: typeof link, why: string) => void} */
@@ -76,33 +100,39 @@ function setLink(state, why) {
   setText(find("#link"), state === "live" && isReadOnly ? "live, read-only" : state);
 
   const { storeTime } = lastRead;
-  const age = cards.size && storeTime ? ` The figures are from ${moment(storeTime)}.` : "";
+  const age = views.size && storeTime ? ` The figures are from ${moment(storeTime)}.` : "";
   find("#alarm").hidden = state === "live";
   setText(find("#alarm strong"), `${state}.`);
   setText(find("#alarm span"), `${why}${age} Trying again.`);
   arrange();
 }
 
-/** Troubled first. Only cards that are out of place move, so focus and selection survive. */
+/** @type {(a: Report, b: Report) => number} */
+function compare(a, b) {
+  const figure = ORDERS[choices.sort.value];
+  return (figure && (figure(b) - figure(a) || b.trouble - a.trouble)) || byName(a.name, b.name);
+}
+
+/** Only those that are out of place move, so focus and selection survive. */
 function arrange() {
   const terms = filter.value.toLowerCase().split(/\s+/);
-  const ordered = [...cards.values()].sort(
-    ({ report: a }, { report: b }) => b.trouble - a.trouble || byName(a.name, b.name),
-  );
-  const board = find("#cards");
+  const ordered = [...views.values()].sort((a, b) => compare(a.report, b.report));
+  const board = find(isTable() ? "#table tbody" : "#cards");
   let place = board.firstElementChild;
   let matches = 0;
-  for (const { element, words } of ordered) {
+  for (const { element, report } of ordered) {
+    const words = filter.value && wordsOf(report);
     const isMatch = terms.every((term) => words.includes(term));
     matches += Number(isMatch);
     element.toggleAttribute("hidden", !isMatch);
     if (element === place) place = element.nextElementSibling;
     else board.insertBefore(element, place);
   }
+  find("#table").hidden = !isTable() || matches === 0;
   summarize(ordered, matches);
 }
 
-/** @type {(ordered: Card[], matches: number) => void} */
+/** @type {(ordered: (Card | Row)[], matches: number) => void} */
 function summarize(ordered, matches) {
   /** @type {Map<string, number>} */
   const states = new Map();
@@ -111,12 +141,12 @@ function summarize(ordered, matches) {
     states.set(name, (states.get(name) ?? 0) + 1);
   }
   const tally = [...states].map(([name, count]) => `${count.toLocaleString("en")} ${name}`);
-  const filtered = matches < cards.size ? [`${matches.toLocaleString("en")} shown`] : [];
+  const filtered = matches < views.size ? [`${matches.toLocaleString("en")} shown`] : [];
   setText(find("#summary"), [...tally, ...filtered].join("  ·  "));
 
   const none = "No breakers yet. One appears here when a worker first calls through it.";
-  setText(find("#empty"), cards.size ? "No breaker matches the filter." : none);
-  find("#empty").hidden = matches > 0 || (cards.size === 0 && link !== "live");
+  setText(find("#empty"), views.size ? "No breaker matches the filter." : none);
+  find("#empty").hidden = matches > 0 || (views.size === 0 && link !== "live");
 
   // A tab in the background shows only its title.
   const open = ordered.filter(({ report }) => report.state?.endsWith("open")).length;
@@ -129,21 +159,51 @@ function summarize(ordered, matches) {
 /** Countdowns stand still while the figures do. */
 function tick() {
   const now = lastRead.storeTime + (link === "live" ? performance.now() - lastRead.pageTime : 0);
-  for (const card of cards.values()) {
-    if (card.report.cause) card.tick(now);
+  for (const view of views.values()) {
+    if (view.report.cause) view.tick(now);
   }
 }
 
-filter.value = new URLSearchParams(location.search).get("filter") ?? "";
-filter.oninput = () => {
-  const query = filter.value && `?${new URLSearchParams({ filter: filter.value })}`;
-  history.replaceState(null, "", location.origin + location.pathname + query);
+/** Follows a change of the filter, the order or the view. */
+function choose() {
+  const chosen = Object.entries(choices).filter(([name, { value }]) => value !== defaults[name]);
+  const query = String(new URLSearchParams(chosen.map(([name, { value }]) => [name, value])));
+  history.replaceState(null, "", location.origin + location.pathname + (query && `?${query}`));
+
+  for (const [name, view] of [...views]) {
+    if (view instanceof (isTable() ? Row : Card)) continue;
+    view.element.remove();
+    views.delete(name);
+    show(view.report);
+  }
+  for (const heading of headings) {
+    const direction = heading.dataset.sort === "name" ? "ascending" : "descending";
+    heading.ariaSort = heading.dataset.sort === choices.sort.value ? direction : null;
+  }
   arrange();
-};
+  tick();
+}
+
+/** @type {Record<string, string>} */
+const defaults = { filter: "", sort: "trouble", view: "cards" };
+for (const [name, control] of Object.entries(choices)) {
+  control.value = new URLSearchParams(location.search).get(name) ?? "";
+  // A menu has no value if it was given one that is not among its options.
+  control.value ||= defaults[name];
+  control.addEventListener(control === filter ? "input" : "change", choose);
+}
+const headings = /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-sort]"));
+for (const heading of headings) {
+  heading.onclick = () => {
+    choices.sort.value = heading.dataset.sort ?? "";
+    choose();
+  };
+}
 document.onkeydown = (event) => {
-  if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
+  if (event.key !== "/" || document.querySelector("input:focus, textarea:focus")) return;
   event.preventDefault();
   filter.focus();
 };
+choose();
 setInterval(tick, TICK_MS);
 connect();

@@ -6,44 +6,25 @@ const THINNEST_BAR = 1.5;
 
 class Card {
   element = copyOf("#card");
-  /** What the filter searches. */
-  words = "";
   #listed = "";
 
   /** @param {Report} report */
   constructor(report) {
     this.report = report;
-    this.#set(".name", report.name);
-    const button = find("button", this.element);
-    button.ariaLabel = `Override ${report.name}`;
-    button.onclick = () => askForOrder(this.report);
+    setUp(this);
   }
 
   /** @param {Report} report */
   show(report) {
     this.report = report;
-    const { cause, throttling, error, counts } = report;
-    const state = statusOf(report);
-    const isFailing = state === "closed" && report.failure_rate >= 0.05;
-    const failures = `${compact(counts.failed)} of ${compact(report.calls)} calls failed`;
-    const why = error ?? cause?.why ?? throttling?.why ?? (isFailing ? failures : "");
-    this.words = `${report.name} ${stateName(state)} ${why}`.toLowerCase();
-
-    this.element.dataset.state = state ?? "unreadable";
-    this.element.classList.toggle("failing", isFailing);
-    this.#set(".state", stateName(state));
-    this.#set(".why", why);
-    this.#set(".calls", compact(report.calls));
-    this.#set(".failures", report.calls > 0 ? percent(report.failure_rate) : "–");
-    this.#set(".rejections", compact(counts.rejected));
-    this.#set(".p50", latency(report.latency_ms?.p50));
-    this.#set(".p99", latency(report.latency_ms?.p99));
-    this.#set(".workers", compact(report.workers));
+    const { cause, throttling } = report;
+    showFacts(this.element, report);
+    this.#set(".why", whyOf(report));
+    setLines(find(".warnings", this.element), report.warnings);
     const share = /** @type {HTMLMeterElement} */ (find(".share", this.element));
     share.hidden = !throttling;
     share.value = throttling?.share ?? 1;
     find(".shadow", this.element).hidden = !report.policy?.shadow;
-    find(".mismatch", this.element).hidden = !report.policy_mismatch;
     this.#drawChart();
     this.#listTransitions();
     if (!cause) this.tick(NaN);
@@ -108,22 +89,5 @@ class Card {
    */
   #set(selector, text) {
     setText(find(selector, this.element), text);
-  }
-}
-
-/** @type {(report: Report, now: number) => string} */
-function countdown({ state, until }, now) {
-  // Rounded up, so that it reaches zero when the time does.
-  const left = until && duration(Date.parse(until) - now + 999);
-  switch (state) {
-    case "open":
-      return `Next probe in ${left}`;
-    case "half_open":
-      return "Probe due";
-    case "forced_open":
-    case "forced_closed":
-      return left ? `Ends in ${left}` : "Until released";
-    default:
-      return "";
   }
 }

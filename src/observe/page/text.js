@@ -12,17 +12,18 @@
  * @property {number} trouble
  * @property {Transition | null} cause
  * @property {{share: number, why: string} | null} throttling
+ * @property {string[]} warnings
  * @property {string | null} until
  * @property {number} window_ms
  * @property {number} calls
  * @property {number} failure_rate
- * @property {{failed: number, rejected: number}} counts
+ * @property {number} refused
+ * @property {{failed: number}} counts
  * @property {Timeline} timeline
  * @property {{p50: number, p99: number} | null} latency_ms
  * @property {number} workers
  * @property {Transition[]} transitions
  * @property {{shadow: boolean} | null} policy
- * @property {boolean} policy_mismatch
  * @property {string | null} error
  */
 
@@ -93,4 +94,15 @@ function copyOf(template) {
  */
 function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
+}
+
+/**
+ * Gives a list one item for each text.
+ * @type {(list: Element, texts: string[]) => void}
+ */
+function setLines(list, texts) {
+  while (list.children.length > texts.length) list.lastElementChild?.remove();
+  texts.forEach((text, place) => {
+    setText(list.children[place] ?? list.appendChild(document.createElement("li")), text);
+  });
 }

@@ -1,10 +1,11 @@
 //! Tells an operator whether a Redis will do, and what to change if not.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{join_all, join4};
+use futures_util::future::{join_all, join5};
 use redis::{FromRedisValue, InfoDict, Value};
 use tokio::time::{Instant, timeout};
 
@@ -24,7 +25,7 @@ const OLDEST_VERSION: (u32, u32) = (6, 2);
 /// One finding of [`RedisStore::diagnose`](super::RedisStore::diagnose).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnosis {
-    /// `reachable`, `version`, `scripts`, `ACL`, `pub/sub` or `eviction policy`.
+    /// `reachable`, `version`, `scripts`, `ACL`, `pub/sub`, `eviction policy` or `persistence`.
     pub subject: &'static str,
     /// Whether it stands in a fleet's way.
     pub grade: Grade,
@@ -55,12 +56,13 @@ pub(super) async fn diagnose(router: &Router, keys: &Keys) -> Vec<Diagnosis> {
     let names: Vec<_> = primaries.iter().map(|node| node.endpoint().to_string()).collect();
     let reached = format!("{} in {:.1?}", names.join(", "), started.elapsed());
 
-    let (version, checked, pubsub, eviction) = join4(
+    let (version, checked, pubsub, eviction, persistence) = join5(
         worst(&primaries, version),
         // The check has its own connections, so that a write that stalls spoils nothing else.
         in_time(check(&router.with_new_connections(), keys)),
         in_time(pubsub(router, keys)),
         worst(&primaries, eviction),
+        worst(&primaries, persistence),
     )
     .await;
     let (scripts, acl) = scripts_and_acl(checked);
@@ -72,6 +74,7 @@ pub(super) async fn diagnose(router: &Router, keys: &Keys) -> Vec<Diagnosis> {
         about("ACL", acl),
         about("pub/sub", pubsub.map_or_else(polls, |()| (Grade::Ok, "a message came back".into()))),
         about("eviction policy", eviction),
+        about("persistence", persistence),
     ]
 }
 
@@ -137,6 +140,21 @@ async fn eviction(node: &Node) -> Result<Finding, Fault> {
         (Grade::Warning, format!("{shown}: a full Redis may drop counts and open states"))
     } else {
         (Grade::Warning, format!("{shown}: a full Redis may drop any state, even a forced one"))
+    })
+}
+
+async fn persistence(node: &Node) -> Result<Finding, Fault> {
+    let info = InfoDict::from_redis_value(ask(node, &["INFO", "persistence"]).await?)?;
+    if info.get("aof_enabled") == Some(1u8) {
+        return Ok((Grade::Ok, "append-only file".into()));
+    }
+    let schedule = ask(node, &["CONFIG", "GET", "save"]).await?;
+    let schedule = HashMap::<String, String>::from_redis_value(schedule)?;
+    Ok(if schedule.values().any(|when| !when.is_empty()) {
+        (Grade::Ok, "snapshots; a crash loses what came after the last".into())
+    } else {
+        let loss = "a restart loses the history, and any override that no worker remembers";
+        (Grade::Warning, format!("none: {loss}; set `appendonly yes`"))
     })
 }
 

@@ -1,17 +1,24 @@
 //! The `fleetbreak` binary.
 
-use std::io::{BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Instant;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 use crate::support::redis::NAMESPACE;
 use crate::support::server::{free_port, signal};
 use crate::support::{PATIENCE, eventually};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_fleetbreak");
+
+thread_local! {
+    /// Each test has its own, or a job would remember the override of another test's server.
+    static STATE_DIR: TempDir = TempDir::new().unwrap();
+}
 
 /// `program` with nothing of this process's environment but its path.
 ///
@@ -21,6 +28,7 @@ pub fn isolated(program: &str) -> Command {
     let mut command = Command::new("env");
     command.args(cfg!(target_os = "linux").then_some("--default-signal")).arg(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+    command.env("FLEETBREAK_STATE_DIR", STATE_DIR.with(|dir| dir.path().to_owned()));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }
@@ -60,8 +68,17 @@ impl Cli<'_> {
             true => script.args(["-qec", &line, "/dev/null"]),
             false => script.args(["-q", "/dev/null", "sh", "-c", &line]),
         };
-        script.env("CLI", BINARY).env("REDIS_URL", self.0).env("FLEETBREAK_NAMESPACE", NAMESPACE);
-        Running::of(script.env("TERM", "xterm").stdin(Stdio::piped()))
+        self.start_shell(script.env("TERM", "xterm"))
+    }
+
+    /// Runs a shell line with no terminal.
+    pub fn in_shell(&self, line: &str) -> Running {
+        self.start_shell(isolated("sh").args(["-c", line]))
+    }
+
+    fn start_shell(&self, shell: &mut Command) -> Running {
+        shell.env("CLI", BINARY).env("REDIS_URL", self.0).env("FLEETBREAK_NAMESPACE", NAMESPACE);
+        Running::of(shell.stdin(Stdio::piped()))
     }
 
     /// Starts `dashboard`, and returns its URL too.
@@ -76,6 +93,7 @@ impl Cli<'_> {
 #[derive(Debug)]
 pub struct Ran {
     pub code: Option<i32>,
+    pub killed_by: Option<i32>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -126,6 +144,10 @@ impl Running {
         skip_to(&self.stderr, text)
     }
 
+    pub fn type_in(&mut self, keys: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(keys.as_bytes()).unwrap();
+    }
+
     pub fn signal(&self, name: &str) {
         signal(&self.child, name);
     }
@@ -133,9 +155,10 @@ impl Running {
     /// Waits for its end, and gathers the output that has not been read.
     pub fn finish(mut self) -> Ran {
         eventually("the process ends", || self.child.try_wait().unwrap().is_some());
-        let code = self.child.wait().unwrap().code();
+        let status = self.child.wait().unwrap();
+        let (code, killed_by) = (status.code(), status.signal());
         let rest = |lines: &Receiver<String>| lines.iter().map(|line| line + "\n").collect();
-        Ran { code, stdout: rest(&self.stdout), stderr: rest(&self.stderr) }
+        Ran { code, killed_by, stdout: rest(&self.stdout), stderr: rest(&self.stderr) }
     }
 }
 

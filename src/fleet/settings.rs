@@ -111,6 +111,12 @@ impl Layers {
     /// What lies above a call's settings in code, if anything does. It takes no lock.
     #[inline]
     pub fn overrides(&self) -> Option<Arc<Layer>> {
-        if self.affects_calls.load(Relaxed) { self.for_calls.load_full() } else { None }
+        if self.affects_calls.load(Relaxed) { self.load_for_calls() } else { None }
+    }
+
+    /// Apart, so that those who call [`overrides`](Self::overrides) stay small enough to inline.
+    #[inline(never)]
+    fn load_for_calls(&self) -> Option<Arc<Layer>> {
+        self.for_calls.load_full()
     }
 }

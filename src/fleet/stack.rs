@@ -36,15 +36,19 @@ pub(crate) trait Mark: Copy + 'static {
 
     /// Marks the running code as part of this call, and lends it what `owner` holds.
     #[inline(always)]
-    fn enter(self, owner: Option<&mut Option<Self::Loan>>) -> Entered<'_, Self> {
+    fn enter(self, mut owner: Option<&mut Option<Self::Loan>>) -> Entered<'_, Self> {
         let outer_depth = with_stack(|stack: &CallStack<Self>| {
             let depth = stack.depth.replace(stack.depth.get() + 1);
-            stack.frames.get(depth).inspect(|frame| frame.mark.set(Some(self)));
+            if let Some(frame) = stack.frames.get(depth) {
+                frame.mark.set(Some(self));
+                // Most calls lend nothing, and a needless write would stall the owner's next move.
+                if let Some(owner) = owner.as_mut().filter(|it| it.is_some()) {
+                    frame.loan.set(owner.take());
+                }
+            }
             depth
         });
-        let mut entered = Entered { outer_depth, owner };
-        entered.swap_loan();
-        entered
+        Entered { outer_depth, owner }
     }
 }
 
@@ -81,26 +85,16 @@ pub(crate) struct Entered<'a, M: Mark> {
     owner: Option<&'a mut Option<M::Loan>>,
 }
 
-impl<M: Mark> Entered<'_, M> {
-    #[inline(always)]
-    fn swap_loan(&mut self) {
-        let Some(owner) = &mut self.owner else { return };
-        with_stack(|stack: &CallStack<M>| {
-            if let Some(frame) = stack.frames.get(self.outer_depth) {
-                // Most calls lend nothing, and a needless write would stall the owner's next move.
-                let lent = frame.loan.take();
-                if lent.is_some() || owner.is_some() {
-                    frame.loan.set(std::mem::replace(owner, lent));
-                }
-            }
-        });
-    }
-}
-
 impl<M: Mark> Drop for Entered<'_, M> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.swap_loan();
-        with_stack(|stack: &CallStack<M>| stack.depth.set(self.outer_depth));
+        with_stack(|stack: &CallStack<M>| {
+            stack.depth.set(self.outer_depth);
+            if let Some(owner) = &mut self.owner
+                && let Some(loan) = stack.frames.get(self.outer_depth).and_then(|it| it.loan.take())
+            {
+                **owner = Some(loan);
+            }
+        });
     }
 }

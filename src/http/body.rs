@@ -10,9 +10,10 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use pin_project_lite::pin_project;
 
-use super::ending::{BodyJudge, Ending};
+use super::ending::{BodyJudge, Ending, no_wait};
 #[cfg(feature = "http")]
 use super::extensions::Feedback;
+use super::grpc;
 use super::judge::Judge;
 use super::stall::StallWatch;
 use super::treatment::Case;
@@ -33,6 +34,8 @@ pin_project! {
         reporter: Reporter,
         // What led to a report, kept from the reader until the store has been told.
         held: Option<Box<Item<B::Error>>>,
+        // What followed the first message of a gRPC reply, if it had come already.
+        ahead: Option<Box<Item<B::Error>>>,
         read_error: ErrorReader<B::Error>,
     }
 }
@@ -41,7 +44,7 @@ struct Reporter {
     /// Taken when the outcome is reported.
     judge: Option<BodyJudge>,
     /// Never locked: the mutex only lets the body be `Sync`.
-    delivery: Mutex<Option<Delivery>>,
+    delivery: Mutex<Delivery>,
     is_waiting: bool,
     /// The reader has yet to say whether it can use the body, so reaching the end is not enough.
     is_deferred: bool,
@@ -49,10 +52,20 @@ struct Reporter {
 }
 
 impl Reporter {
+    #[inline(always)]
+    fn new(
+        judge: Option<BodyJudge>,
+        delivery: Option<Delivery>,
+        stall_watch: Option<Box<StallWatch>>,
+    ) -> Self {
+        let delivery = Mutex::new(delivery.unwrap_or_else(no_wait));
+        Self { judge, delivery, is_waiting: false, is_deferred: false, stall_watch }
+    }
+
     #[inline]
     fn end(&mut self, ending: Ending<'_>) {
         if let Some(judge) = &mut self.judge {
-            *self.delivery.get_mut() = Some(judge.end(ending));
+            *self.delivery.get_mut() = judge.end(ending);
             self.judge = None;
         }
     }
@@ -64,22 +77,44 @@ impl Reporter {
         }
     }
 
-    #[inline]
-    fn observe(&mut self, frame: &Frame<Bytes>, is_last: bool) {
+    /// Takes in a frame, and says whether it is the first of a stream. If so, call
+    /// [`flow`](Self::flow).
+    #[inline(always)]
+    fn observe(&mut self, frame: &Frame<Bytes>, is_last: bool) -> bool {
         if let Some(trailers) = frame.trailers_ref() {
-            return self.reach_end(Ending::Trailers(trailers));
+            self.reach_end(Ending::Trailers(trailers));
+            return false;
         }
-        let (Some(judge), Some(chunk)) = (&mut self.judge, frame.data_ref()) else { return };
+        let (Some(judge), Some(chunk)) = (&mut self.judge, frame.data_ref()) else { return false };
         let is_first_of_stream = judge.observe(chunk);
         // The reader of a stream may yet find an error in its last chunk.
         if is_last && !judge.is_stream() {
             self.reach_end(Ending::Complete);
-        } else if is_first_of_stream && let Some(judge) = self.judge.take() {
-            (self.judge, *self.delivery.get_mut()) = judge.flow();
+            return false;
         }
+        is_first_of_stream
     }
 
-    #[inline]
+    /// The stream has given its first chunk. Returns the next item, if that has been read.
+    ///
+    /// To count a call in two parts takes the breaker's lock for each. A unary gRPC reply looks like
+    /// a stream, but its trailers mostly come with its message, and it is then counted in one.
+    fn flow<E>(&mut self, poll_next: impl FnOnce() -> Poll<Item<E>>) -> Option<Box<Item<E>>> {
+        let next = match self.judge.as_ref()?.may_be_unary().then(poll_next) {
+            Some(Poll::Ready(next)) => Some(Box::new(next)),
+            _ => None,
+        };
+        let trailers = next.as_deref().and_then(frame_of).and_then(Frame::trailers_ref);
+        // Any other ending must wait to be read, since a reader who leaves makes the call a success.
+        if let Some(trailers) = trailers.filter(|it| grpc::code(it) == Some(grpc::OK)) {
+            self.end(Ending::Trailers(trailers));
+        } else if let Some(judge) = self.judge.take() {
+            (self.judge, *self.delivery.get_mut()) = judge.flow();
+        }
+        next
+    }
+
+    #[cold]
     fn watch(&mut self, cx: &mut Context<'_>) {
         if let (Some(watch), Some(judge)) = (&mut self.stall_watch, &self.judge)
             && watch.has_stalled(self.is_waiting, judge.clock(), cx)
@@ -92,23 +127,29 @@ impl Reporter {
 
     #[inline]
     fn poll_delivered(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        self.delivery.get_mut().as_mut().map_or(Poll::Ready(()), |it| Pin::new(it).poll(cx))
+        Pin::new(self.delivery.get_mut()).poll(cx)
     }
+}
+
+fn frame_of<E>(item: &Item<E>) -> Option<&Frame<Bytes>> {
+    item.as_ref()?.as_ref().ok()
 }
 
 impl Drop for Reporter {
     #[inline]
     fn drop(&mut self) {
         // A reader who gives up on a stalled body has not shown that the upstream is well.
-        let is_known = |judge: &BodyJudge| judge.has_flowed() || judge.is_reported();
-        if !self.is_waiting || self.judge.as_ref().is_some_and(is_known) {
-            self.end(Ending::Left);
+        if let Some(judge) = &mut self.judge
+            && (!self.is_waiting || judge.has_flowed() || judge.is_reported())
+        {
+            judge.end(Ending::Left);
         }
     }
 }
 
 impl<B: Body> ResponseBody<B> {
     /// Reports the call by the `judgement` of its `head`, unless the body has yet to decide.
+    #[cfg(feature = "http")]
     #[inline(always)]
     pub(crate) fn new(
         inner: B,
@@ -117,40 +158,45 @@ impl<B: Body> ResponseBody<B> {
         mut admission: Admission,
         judgement: &mut Judgement,
     ) -> Self {
-        if judge.is_final(judgement, head.status) {
-            Self::with(Some(inner), None, Some(admission.report(judgement)))
+        let reporter = if judge.is_final(judgement, head.status) {
+            Reporter::new(None, Some(admission.report(judgement)), None)
         } else {
-            Self::with(Some(inner), Some(BodyJudge::new(judge, admission, judgement, head)), None)
-        }
+            Reporter::new(Some(BodyJudge::new(judge, admission, judgement, head)), None, None)
+        };
+        Self::with(Some(inner), reporter)
+    }
+
+    /// Of a call that its body will decide, and that has no timeout of its own. So a long wait for
+    /// the next frame counts.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub(crate) fn watched(
+        inner: B,
+        head: &mut Parts,
+        judge: &Judge,
+        admission: Admission,
+        judgement: &Judgement,
+    ) -> Self {
+        let stall_watch = StallWatch::of(judge, &admission);
+        let judge = BodyJudge::new(judge, admission, judgement, head);
+        Self::with(Some(inner), Reporter::new(Some(judge), None, stall_watch))
     }
 
     /// Of a call that has been reported.
     #[cfg(feature = "tower")]
+    #[inline(always)]
     pub(crate) fn reported(inner: B) -> Self {
-        Self::with(Some(inner), None, None)
+        Self::with(Some(inner), Reporter::new(None, None, None))
     }
 
     #[cfg(feature = "tower")]
     pub(crate) fn empty() -> Self {
-        Self::with(None, None, None)
+        Self::with(None, Reporter::new(None, None, None))
     }
 
     #[inline(always)]
-    fn with(inner: Option<B>, judge: Option<BodyJudge>, delivery: Option<Delivery>) -> Self {
-        let delivery = Mutex::new(delivery);
-        let reporter =
-            Reporter { judge, delivery, is_waiting: false, is_deferred: false, stall_watch: None };
-        Self { inner, reporter, held: None, read_error: is_broken }
-    }
-
-    /// Has a long wait for the next frame count, for a body that has no timeout of its own.
-    #[cfg(feature = "tower")]
-    #[inline]
-    pub(crate) fn watch_for_stalls(&mut self) {
-        let limit = self.reporter.judge.as_ref().and_then(BodyJudge::quiet_limit);
-        if let Some(limit) = limit {
-            self.reporter.stall_watch = Some(Box::new(StallWatch::new(limit)));
-        }
+    fn with(inner: Option<B>, reporter: Reporter) -> Self {
+        Self { inner, reporter, held: None, ahead: None, read_error: is_broken }
     }
 
     /// Ready once the response may go to the caller: when the store has what is known so far. An
@@ -219,13 +265,22 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
             this.reporter.end(Ending::Left);
         }
         let Some(mut inner) = this.inner.as_pin_mut() else { return Poll::Ready(None) };
-        let polled = inner.as_mut().poll_frame(cx);
+        let polled = match this.ahead.take() {
+            Some(item) => Poll::Ready(*item),
+            None => inner.as_mut().poll_frame(cx),
+        };
         let was_waiting = std::mem::replace(&mut this.reporter.is_waiting, polled.is_pending());
-        this.reporter.watch(cx);
+        if this.reporter.stall_watch.is_some() {
+            this.reporter.watch(cx);
+        }
         let item = ready!(polled);
 
         match &item {
-            Some(Ok(frame)) => this.reporter.observe(frame, inner.is_end_stream()),
+            Some(Ok(frame)) => {
+                if this.reporter.observe(frame, inner.is_end_stream()) {
+                    *this.ahead = this.reporter.flow(|| inner.poll_frame(cx));
+                }
+            }
             Some(Err(error)) => this.reporter.end((this.read_error)(error, was_waiting)),
             None => this.reporter.reach_end(Ending::Complete),
         }
@@ -237,13 +292,15 @@ impl<B: Body<Data = Bytes>> Body for ResponseBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_none() && self.inner.as_ref().is_none_or(Body::is_end_stream)
+        self.held.is_none()
+            && self.ahead.is_none()
+            && self.inner.as_ref().is_none_or(Body::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
         let rest = self.inner.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint);
-        let held = self.held.as_deref().and_then(|item| item.as_ref()?.as_ref().ok()?.data_ref());
-        longer_by(&rest, held.map_or(0, Bytes::len))
+        let kept = [&self.held, &self.ahead].into_iter().flatten();
+        longer_by(&rest, kept.filter_map(|it| frame_of(it)?.data_ref()).map(Bytes::len).sum())
     }
 }
 

@@ -1,8 +1,6 @@
 //! A call whose headers were fine, and whose body will decide.
 
 use std::sync::Arc;
-#[cfg(feature = "tower")]
-use std::time::Duration;
 
 use bytes::Bytes;
 use http::response::Parts;
@@ -33,6 +31,11 @@ pub(super) enum Ending<'a> {
     #[cfg(feature = "http")]
     Neglected,
     Fault(Case),
+}
+
+#[inline]
+pub(super) fn no_wait() -> Delivery {
+    Delivery::new(None)
 }
 
 pub(crate) struct BodyJudge {
@@ -131,6 +134,12 @@ impl BodyJudge {
         self.is_stream
     }
 
+    /// Whether it is a gRPC reply of which only the trailers can say that it went wrong.
+    #[inline]
+    pub(super) fn may_be_unary(&self) -> bool {
+        self.judge.is_grpc && !self.is_stream && self.inspection.is_none()
+    }
+
     /// Whether it is a stream that has given something. Its reader may then leave at any time.
     #[inline]
     pub(super) fn has_flowed(&self) -> bool {
@@ -167,9 +176,9 @@ impl BodyJudge {
 
     /// A stream has begun to flow, which is all that a probe need show. Returns the judge of the rest,
     /// unless the detector objects to the start, and the wait for any report.
-    pub(super) fn flow(mut self) -> (Option<Self>, Option<Delivery>) {
+    pub(super) fn flow(mut self) -> (Option<Self>, Delivery) {
         if self.is_stream() && self.inspection.take().is_some_and(|it| it.objects()) {
-            return (None, Some(self.end(Ending::Fault(Case::BadBody))));
+            return (None, self.end(Ending::Fault(Case::BadBody)));
         }
         self.has_flowed = true;
         if let Holds::Admission(admission) = &mut self.holds {
@@ -179,37 +188,23 @@ impl BodyJudge {
         self.pass_probe()
     }
 
-    /// How long the reader may wait under the layer before [`quiet`](Self::quiet) is due.
-    #[cfg(feature = "tower")]
-    #[inline]
-    pub(super) fn quiet_limit(&self) -> Option<Duration> {
-        /// A call that is going to fail after its headers mostly does so at once.
-        const QUIET_PROBE: Duration = Duration::from_secs(1);
-
-        match &self.holds {
-            _ if !self.judge.is_grpc => self.judge.limits().timeout,
-            Holds::Admission(admission) => admission.probe_sequel().map(|_| QUIET_PROBE),
-            Holds::Sequel { .. } => None,
-        }
-    }
-
-    /// Nothing has come for that long. An HTTP body has timed out. A gRPC subscription may be quiet
-    /// for hours, and must not hold the fleet's probe meanwhile.
-    pub(super) fn quiet(mut self) -> (Option<Self>, Option<Delivery>) {
+    /// The body has [stalled](super::stall). An HTTP body has timed out. A gRPC subscription may be
+    /// quiet for hours, and must not hold the fleet's probe meanwhile.
+    pub(super) fn quiet(mut self) -> (Option<Self>, Delivery) {
         match self.judge.is_grpc {
             true => self.pass_probe(),
-            false => (None, Some(self.end(Ending::Fault(Case::Timeout)))),
+            false => (None, self.end(Ending::Fault(Case::Timeout))),
         }
     }
 
     /// If the call is a probe, reports that as a success.
-    fn pass_probe(mut self) -> (Option<Self>, Option<Delivery>) {
-        let Holds::Admission(admission) = &mut self.holds else { return (Some(self), None) };
-        let Some(sequel) = admission.probe_sequel() else { return (Some(self), None) };
+    fn pass_probe(mut self) -> (Option<Self>, Delivery) {
+        let Holds::Admission(admission) = &mut self.holds else { return (Some(self), no_wait()) };
+        let Some(sequel) = admission.probe_sequel() else { return (Some(self), no_wait()) };
         let rest = Holds::Sequel { sequel, _place: admission.take_place() };
         let delivery = match std::mem::replace(&mut self.holds, rest) {
-            Holds::Admission(mut admission) => Some(admission.report(&mut self.head.judgement())),
-            Holds::Sequel { .. } => None,
+            Holds::Admission(mut admission) => admission.report(&mut self.head.judgement()),
+            Holds::Sequel { .. } => no_wait(),
         };
         (Some(self), delivery)
     }
@@ -223,7 +218,7 @@ impl BodyJudge {
         }
         match &mut self.holds {
             Holds::Admission(admission) => admission.report(&mut judgement),
-            Holds::Sequel { .. } if judgement.outcome == Outcome::Success => Delivery::new(None),
+            Holds::Sequel { .. } if judgement.outcome == Outcome::Success => no_wait(),
             Holds::Sequel { sequel, .. } => Admission::resume(sequel).report(&mut judgement),
         }
     }

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderName};
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 
+pub(super) const OK: u16 = 0;
 pub(super) const CANCELLED: u16 = 1;
 pub(super) const UNKNOWN: u16 = 2;
 pub(super) const DEADLINE_EXCEEDED: u16 = 4;

@@ -155,7 +155,7 @@ impl Judge {
 
     /// Whether the `judgement` of a head with this status is final. If not, the body will decide.
     #[inline(always)]
-    pub(super) fn is_final(&self, judgement: &Judgement, status: StatusCode) -> bool {
+    pub fn is_final(&self, judgement: &Judgement, status: StatusCode) -> bool {
         let body_matters = match judgement.outcome {
             _ if matches!(judgement.label, Label::Grpc(_) | Label::GaveUp) => false,
             Outcome::Success => !self.is_grpc || status == StatusCode::OK,
@@ -164,6 +164,13 @@ impl Judge {
             Outcome::Failure => false,
         };
         !body_matters || judgement.shared_pause.is_some()
+    }
+
+    /// Whether an empty body that follows these headers leaves nothing to judge or to give feedback on.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub fn ignores_empty_body(&self, headers: &HeaderMap) -> bool {
+        !self.is_grpc && self.table.body_test().is_none() && !self.is_stream(headers)
     }
 
     /// What the gRPC code in these headers or trailers means, if there is one.

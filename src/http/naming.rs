@@ -1,6 +1,6 @@
 //! Which breaker a request belongs to.
 
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::Arc;
 
 use http::{HeaderMap, Method};
@@ -42,10 +42,14 @@ impl<'a> Target<'a> {
     #[cfg(feature = "tower")]
     pub(crate) fn of_http<B>(request: &'a http::Request<B>) -> Self {
         let (method, uri, headers) = (request.method(), request.uri(), request.headers());
-        let (scheme, host) = (uri.scheme_str(), uri.host());
-        // Looking for a port is slow, and most authorities are only a host.
-        let port =
-            uri.authority().filter(|it| Some(it.as_str()) != host).and_then(|it| it.port_u16());
+        // Taking an authority apart is slow, and most are only a host.
+        let (host, port) = match uri.authority().map(http::uri::Authority::as_str) {
+            Some(it) if it.bytes().any(|byte| matches!(byte, b':' | b'@')) => {
+                (uri.host(), uri.port_u16())
+            }
+            host => (host, None),
+        };
+        let scheme = uri.scheme_str();
         Self { method, scheme, host, port, path: uri.path(), headers }
     }
 
@@ -65,7 +69,7 @@ impl<'a> Target<'a> {
         origin.make_ascii_lowercase();
         match (&origin[..scheme.len()], self.port) {
             (_, None) | ("http", Some(80)) | ("https", Some(443)) => {}
-            (_, Some(port)) => write!(origin, ":{port}").ok()?,
+            (_, Some(port)) => push_port(&mut origin, port),
         }
         Some(origin)
     }
@@ -87,9 +91,41 @@ impl<'a> Target<'a> {
     }
 }
 
+/// `write!` would take longer than all the rest of finding a breaker.
+fn push_port(origin: &mut String, port: u16) {
+    let powers = [10_000, 1_000, 100, 10, 1].into_iter().filter(|power| *power <= port.max(1));
+    origin.push(':');
+    origin.extend(powers.map(|power| char::from(b'0' + (port / power % 10) as u8)));
+}
+
 impl fmt::Debug for Target<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut target = f.debug_struct("Target");
         target.field("method", self.method).field("origin", &self.origin()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(all(test, feature = "tower"))]
+mod tests {
+    use super::*;
+
+    fn origin(uri: &str) -> Option<String> {
+        Target::of_http(&http::Request::get(uri).body(()).unwrap()).origin()
+    }
+
+    #[test]
+    fn an_origin_has_the_host_and_any_unusual_port_and_no_credentials() {
+        for uri in
+            ["https://a.test/x", "https://A.test.:443", "https://u:p@a.test", "https://u@a.test"]
+        {
+            assert_eq!(origin(uri).unwrap(), "https://a.test");
+        }
+        for host in ["a.test", "[::1]"] {
+            for port in ["", ":0", ":9", ":10", ":443", ":1000", ":8080", ":65535"] {
+                let uri = format!("http://{host}{port}");
+                assert_eq!(origin(&uri), Some(uri));
+            }
+        }
+        assert_eq!(origin("/path"), None);
     }
 }

@@ -5,6 +5,10 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+#[cfg(feature = "tower")]
+use super::judge::Judge;
+#[cfg(feature = "tower")]
+use crate::call::Admission;
 use crate::call::Alarm;
 use crate::clock::Clock;
 
@@ -15,9 +19,18 @@ pub(super) struct StallWatch {
 }
 
 impl StallWatch {
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
-    pub fn new(limit: Duration) -> Self {
-        Self { limit, alarm: Mutex::new(None) }
+    /// The watch that the body of this call needs, if any.
+    #[cfg(feature = "tower")]
+    #[inline(always)]
+    pub fn of(judge: &Judge, admission: &Admission) -> Option<Box<Self>> {
+        /// A call that is going to fail after its headers mostly does so at once.
+        const QUIET_PROBE: Duration = Duration::from_secs(1);
+
+        let limit = match judge.is_grpc {
+            true => admission.probe_sequel().map(|_| QUIET_PROBE),
+            false => judge.limits().timeout,
+        };
+        limit.map(|limit| Box::new(Self { limit, alarm: Mutex::new(None) }))
     }
 
     /// Hears whether the reader `is_waiting` after a poll, and says whether it has for too long.

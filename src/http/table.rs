@@ -47,10 +47,18 @@ pub(super) struct Facts {
     pub is_failure: Option<bool>,
 }
 
-/// The defaults: the outcome, whether to retry, and whether it is a sign of overload.
+/// The cells of one case. They travel in a register, as a whole judgement cannot.
+#[derive(Clone, Copy)]
+struct Row {
+    outcome: Outcome,
+    is_retryable: bool,
+    is_overload: bool,
+}
+
+/// The defaults.
 #[inline(always)]
-fn usual(case: Case, facts: Facts) -> (Outcome, bool, bool) {
-    match case {
+fn usual(case: Case, facts: Facts) -> Row {
+    let (outcome, is_retryable, is_overload) = match case {
         Case::Status(429) | Case::Grpc(grpc::RESOURCE_EXHAUSTED) => {
             (Ignored, facts.wait.is_some(), true)
         }
@@ -69,7 +77,8 @@ fn usual(case: Case, facts: Facts) -> (Outcome, bool, bool) {
         Case::Transport | Case::Timeout | Case::BrokenBody => (Failure, true, false),
         Case::BadBody => (Failure, false, false),
         Case::TooLarge => (Ignored, false, false),
-    }
+    };
+    Row { outcome, is_retryable, is_overload }
 }
 
 /// The table of one breaker, under one guard.
@@ -88,54 +97,48 @@ impl Table {
 
     #[inline(always)]
     pub fn look_up(&self, case: Case, facts: Facts) -> Judgement {
-        let (outcome, is_retryable, is_overload) = usual(case, facts);
-        let outcome = with_list(outcome, Failure, facts.is_failure);
+        let mut row = usual(case, facts);
+        row.outcome = with_list(row.outcome, Failure, facts.is_failure);
+        if self.code.is_some() || self.file.is_some() {
+            row = self.amended(case, row);
+        }
         let label = match case {
             Case::Status(status) => Label::Status(status),
             Case::Grpc(code) => Label::Grpc(code),
             Case::Timeout => Label::TimedOut,
             _ => Label::Error,
         };
+        let Row { outcome, is_retryable, is_overload } = row;
+        let may_pause =
+            is_overload || matches!(case, Case::Status(503) | Case::Grpc(grpc::UNAVAILABLE));
+        let shared_pause = facts.wait.filter(|_| may_pause).and_then(|it| self.shared_pause(it));
         let retry_after = facts.wait.unwrap_or_default();
-        let judgement = Judgement {
-            outcome,
-            is_retryable,
-            retry_after,
-            shared_pause: None,
-            is_overload,
-            label,
-        };
-        if self.code.is_some() || self.file.is_some() {
-            return self.amended(case, facts, judgement);
-        }
-        judgement
+        Judgement { outcome, is_retryable, retry_after, shared_pause, is_overload, label }
     }
 
-    fn amended(&self, case: Case, facts: Facts, mut judgement: Judgement) -> Judgement {
+    fn amended(&self, case: Case, mut row: Row) -> Row {
         let set = self.code.as_ref().and_then(|code| code.treatments.get(&case));
         let set = set.copied().unwrap_or_default();
-        judgement.outcome = set.outcome.unwrap_or(judgement.outcome);
-        judgement.is_retryable = set.retry.unwrap_or(judgement.is_retryable);
-        judgement.is_overload = set.overload.unwrap_or(judgement.is_overload);
+        row.outcome = set.outcome.unwrap_or(row.outcome);
+        row.is_retryable = set.retry.unwrap_or(row.is_retryable);
+        row.is_overload = set.overload.unwrap_or(row.is_overload);
         if let Some(file) = &self.file {
             let [is_failure, is_neutral, is_retried, is_overload] = listings(&file.http, case);
-            judgement.outcome = with_list(judgement.outcome, Failure, is_failure);
-            judgement.outcome = with_list(judgement.outcome, Ignored, is_neutral);
-            judgement.is_retryable = is_retried.unwrap_or(judgement.is_retryable);
-            judgement.is_overload = is_overload.unwrap_or(judgement.is_overload);
+            row.outcome = with_list(row.outcome, Failure, is_failure);
+            row.outcome = with_list(row.outcome, Ignored, is_neutral);
+            row.is_retryable = is_retried.unwrap_or(row.is_retryable);
+            row.is_overload = is_overload.unwrap_or(row.is_overload);
         }
         // A success would tell the throttle that the call was served, and so slow nobody.
-        if judgement.is_overload && judgement.outcome == Success && set.outcome != Some(Success) {
-            judgement.outcome = Ignored;
+        if row.is_overload && row.outcome == Success && set.outcome != Some(Success) {
+            row.outcome = Ignored;
         }
-        if judgement.is_overload
-            || matches!(case, Case::Status(503) | Case::Grpc(grpc::UNAVAILABLE))
-        {
-            let pause = facts.wait.zip(self.key(|keys| keys.share_retry_after));
-            judgement.shared_pause =
-                pause.map(|(wait, cap)| wait.min(cap)).filter(|it| !it.is_zero());
-        }
-        judgement
+        row
+    }
+
+    /// How long the fleet holds off for an upstream that has asked for this `wait`.
+    fn shared_pause(&self, wait: Duration) -> Option<Duration> {
+        Some(wait.min(self.key(|keys| keys.share_retry_after)?)).filter(|pause| !pause.is_zero())
     }
 
     /// What the guard's detector makes of a head. `None` if it has none.

@@ -61,38 +61,42 @@ impl<S: Clone> Inner<S> {
     where
         S: Service<R>,
     {
-        match Admission::try_first(breaker, limits) {
-            Some(Ok(admission)) => self.call_with(Attempt::only(admission, limits), request),
+        let mut attempt = None;
+        let stage = match Admission::try_first(breaker, limits) {
+            Some(Ok(admission)) => {
+                let _entered = attempt.insert(Attempt::only(admission, limits)).enter();
+                self.start(request)
+            }
             Some(Err(rejected)) => {
                 self.release();
-                Call::Rejected { rejected }
+                Stage::Rejected { rejected }
             }
             None => {
-                Call::Asking { answer: ask(breaker, *limits), unsent: Some(self.unsent(request)) }
+                Stage::Asking { answer: ask(breaker, *limits), unsent: Some(self.unsent(request)) }
             }
-        }
+        };
+        Call { stage, attempt }
     }
 
     /// Makes an attempt that has been admitted.
-    #[inline(always)]
     pub fn call_with<R>(&mut self, mut attempt: Attempt, request: R) -> Call<S, R>
     where
         S: Service<R>,
     {
         let entered = attempt.enter();
-        let work = self.start(request);
+        let stage = self.start(request);
         drop(entered);
-        Call::Running { work, attempt: Some(attempt) }
+        Call { stage, attempt: Some(attempt) }
     }
 
     #[inline(always)]
-    fn start<R>(&mut self, request: R) -> Oneshot<S, R>
+    fn start<R>(&mut self, request: R) -> Stage<S, R>
     where
         S: Service<R>,
     {
         match std::mem::replace(&mut self.readiness, Readiness::Unknown) {
-            Readiness::Ready => Oneshot::Called { future: self.service.call(request) },
-            _ => Oneshot::Unready { unsent: Some(self.unsent(request)) },
+            Readiness::Ready => Stage::Called { future: self.service.call(request) },
+            _ => Stage::Unready { unsent: Some(self.unsent(request)) },
         }
     }
 
@@ -124,45 +128,14 @@ fn ask(breaker: &Breaker, limits: Limits) -> BoxFuture<'static, Result<Attempt, 
     Box::pin(async move { Ok(Attempt::only(Admission::first(&breaker, &limits).await?, &limits)) })
 }
 
-pub(super) struct Unsent<S, R> {
+struct Unsent<S, R> {
     service: S,
     request: R,
 }
 
 pin_project! {
-    /// Waits until the service is ready, and calls it.
-    #[project = OneshotProjection]
-    pub(super) enum Oneshot<S, R>
-    where
-        S: Service<R>,
-    {
-        Unready { unsent: Option<Box<Unsent<S, R>>> },
-        Called { #[pin] future: S::Future },
-    }
-}
-
-impl<S: Service<R>, R> Future for Oneshot<S, R> {
-    type Output = Result<S::Response, S::Error>;
-
-    #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().project() {
-                OneshotProjection::Called { future } => return future.poll(cx),
-                OneshotProjection::Unready { unsent } => {
-                    ready!(unsent.as_mut().expect(POLLED_AFTER_END).service.poll_ready(cx))?;
-                    let Unsent { mut service, request } = *unsent.take().expect(POLLED_AFTER_END);
-                    self.set(Self::Called { future: service.call(request) });
-                }
-            }
-        }
-    }
-}
-
-pin_project! {
-    /// One attempt, from asking the breaker to the service's answer.
-    #[project = CallProjection]
-    pub(super) enum Call<S, R>
+    #[project = StageProjection]
+    enum Stage<S, R>
     where
         S: Service<R>,
     {
@@ -171,27 +144,60 @@ pin_project! {
             answer: BoxFuture<'static, Result<Attempt, Rejected>>,
             unsent: Option<Box<Unsent<S, R>>>,
         },
-        Running { #[pin] work: Oneshot<S, R>, attempt: Option<Attempt> },
+        Unready { unsent: Option<Box<Unsent<S, R>>> },
+        Called { #[pin] future: S::Future },
+    }
+}
+
+/// Once the call is admitted: waits until the service is ready, and calls it.
+impl<S: Service<R>, R> Future for Stage<S, R> {
+    type Output = Result<S::Response, S::Error>;
+
+    #[inline(always)]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        loop {
+            match self.as_mut().project() {
+                StageProjection::Called { future } => return future.poll(cx),
+                StageProjection::Unready { unsent } => {
+                    ready!(unsent.as_mut().expect(POLLED_AFTER_END).service.poll_ready(cx))?;
+                    let Unsent { mut service, request } = *unsent.take().expect(POLLED_AFTER_END);
+                    self.set(Self::Called { future: service.call(request) });
+                }
+                _ => unreachable!("the call has been admitted"),
+            }
+        }
+    }
+}
+
+pin_project! {
+    /// One attempt, from asking the breaker to the service's answer.
+    pub(super) struct Call<S, R>
+    where
+        S: Service<R>,
+    {
+        #[pin]
+        stage: Stage<S, R>,
+        // Set from when the call is admitted until it is reported.
+        attempt: Option<Attempt>,
     }
 }
 
 /// Its three steps are taken in turn. One future for all would copy a large response once more.
 impl<S: Service<R>, R> Call<S, R> {
     #[inline(always)]
-    pub fn poll_admitted(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Result<(), Rejected>> {
-        match self.as_mut().project() {
-            CallProjection::Running { .. } => Poll::Ready(Ok(())),
-            CallProjection::Rejected { rejected } => Poll::Ready(Err(*rejected)),
-            CallProjection::Asking { answer, unsent } => {
+    pub fn poll_admitted(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<(), Rejected>> {
+        let mut this = self.project();
+        match this.stage.as_mut().project() {
+            StageProjection::Rejected { rejected } => Poll::Ready(Err(*rejected)),
+            StageProjection::Asking { answer, unsent } => {
                 let answer = ready!(answer.as_mut().poll(cx));
                 // A rejection drops the service here, with whatever it has reserved.
-                let work = Oneshot::Unready { unsent: unsent.take() };
-                self.set(Self::Running { work, attempt: Some(answer?) });
+                let unsent = unsent.take();
+                *this.attempt = Some(answer?);
+                this.stage.set(Stage::Unready { unsent });
                 Poll::Ready(Ok(()))
             }
+            _ => Poll::Ready(Ok(())),
         }
     }
 
@@ -200,11 +206,9 @@ impl<S: Service<R>, R> Call<S, R> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<<S::Future as Future>::Output, TimedOut>> {
-        let CallProjection::Running { work, attempt } = self.project() else {
-            unreachable!("the call has been admitted");
-        };
-        let attempt = DropInPanic(attempt);
-        let polled = attempt.0.as_mut().expect(POLLED_AFTER_END).poll(work, cx);
+        let this = self.project();
+        let attempt = DropInPanic(this.attempt);
+        let polled = attempt.0.as_mut().expect(POLLED_AFTER_END).poll(this.stage, cx);
         std::mem::forget(attempt);
         polled
     }
@@ -212,10 +216,7 @@ impl<S: Service<R>, R> Call<S, R> {
     /// The attempt, to be reported, unless it has been taken.
     #[inline(always)]
     pub fn attempt(self: Pin<&mut Self>) -> &mut Option<Attempt> {
-        let CallProjection::Running { attempt, .. } = self.project() else {
-            unreachable!("the call has been admitted");
-        };
-        attempt
+        self.project().attempt
     }
 }
 

@@ -155,19 +155,33 @@ where
                     Self::with_answer(Ok(response), Some(delivery))
                 }
                 Ok(Ok(response)) => {
-                    attempt.answered();
-                    *judged =
-                        exchange.judge.head(response.status(), response.headers(), attempt.clock());
+                    let Exchange { judge, trace, .. } = exchange;
                     let (mut head, body) = response.into_parts();
-                    let admission = slot.take().expect(POLLED_AFTER_END).into_admission();
-                    let mut body =
-                        ResponseBody::new(body, &mut head, &exchange.judge, admission, judged);
-                    exchange.trace.end_attempt(Some(head.status), judged);
-                    body.watch_for_stalls();
-                    if body.poll_head(cx).is_ready() {
-                        return Poll::Ready(Ok(Response::from_parts(head, body)));
-                    }
-                    Self::with_answer(Ok(Response::from_parts(head, body)), None)
+                    attempt.answered();
+                    *judged = judge.head(head.status, &head.headers, attempt.clock());
+                    let is_empty = body.is_end_stream();
+                    let is_final = judge.is_final(judged, head.status)
+                        || is_empty && judge.ignores_empty_body(&head.headers);
+                    let mut admission = slot.take().expect(POLLED_AFTER_END).into_admission();
+                    // The response is large, so each usual way out builds it where it is to lie.
+                    let (body, delivery) = if is_final {
+                        let mut delivery = admission.report(judged);
+                        trace.end_attempt(Some(head.status), judged);
+                        if Pin::new(&mut delivery).poll(cx).is_ready() {
+                            let body = ResponseBody::reported(body);
+                            return Poll::Ready(Ok(Response::from_parts(head, body)));
+                        }
+                        (ResponseBody::reported(body), Some(delivery))
+                    } else {
+                        trace.end_attempt(Some(head.status), judged);
+                        if !is_empty {
+                            let body =
+                                ResponseBody::watched(body, &mut head, judge, admission, judged);
+                            return Poll::Ready(Ok(Response::from_parts(head, body)));
+                        }
+                        (ResponseBody::watched(body, &mut head, judge, admission, judged), None)
+                    };
+                    Self::with_answer(Ok(Response::from_parts(head, body)), delivery)
                 }
                 Ok(Err(error)) => {
                     let error = error.into();

@@ -9,8 +9,8 @@
 //! is. Put load shedding and limits on the queue outside this layer.
 //!
 //! While the inner service is ready and a busy breaker is closed, a call clones no service. If
-//! the breaker has a static name, it also allocates nothing. A call that is turned away gives back
-//! whatever the inner service's `poll_ready` had reserved for it.
+//! the breaker has a static name, it also allocates nothing, but for one box for a gRPC reply. A call
+//! that is turned away gives back whatever the inner service's `poll_ready` had reserved for it.
 
 mod admit;
 mod any;

@@ -274,6 +274,52 @@ fn a_stream_that_lasts_until_its_callers_deadline_is_no_failure() {
     }
 }
 
+/// The body of a gRPC reply that has come whole: these messages, and then this code.
+fn whole_reply(
+    rig: &Rig,
+    messages: &[&'static str],
+    code: Code,
+) -> impl http_body::Body<Data = bytes::Bytes, Error = std::io::Error> + Unpin + use<> {
+    let code = http::HeaderMap::from_iter([("grpc-status".parse().unwrap(), (code as i32).into())]);
+    let messages: Vec<_> = messages.iter().map(|message| bytes::Bytes::from(*message)).collect();
+    let server = tower::service_fn(move |_: http::Request<()>| {
+        let frames =
+            messages.clone().into_iter().map(Frame::data).chain([Frame::trailers(code.clone())]);
+        let body = StreamBody::new(stream::iter(frames.map(std::io::Result::Ok)));
+        std::future::ready(std::io::Result::Ok(http::Response::new(body)))
+    });
+    let request = http::Request::post("/a.B/C").header("content-type", "application/grpc");
+    let call = HttpLayer::new(rig.guard()).layer(server).oneshot(request.body(()).unwrap());
+    rig.clock.run(call).unwrap().into_body()
+}
+
+#[test]
+fn a_reply_that_has_come_whole_is_read_in_order_and_judged_by_what_is_read() {
+    for messages in [&["a"][..], &["a", "b", "c"]] {
+        for (code, tally) in [(Code::Ok, (1, 0)), (Code::Internal, (0, 1))] {
+            let rig = Rig::new();
+            let read = rig.clock.run(BodyExt::collect(whole_reply(&rig, messages, code))).unwrap();
+            assert_eq!(read.trailers().unwrap()["grpc-status"], (code as i32).to_string());
+            assert_eq!(read.to_bytes(), messages.concat());
+            assert_eq!(rig.clock.run(rig.tally()), tally);
+
+            let rig = Rig::new();
+            rig.clock.run(whole_reply(&rig, messages, code).frame()).unwrap().unwrap();
+            assert_eq!(rig.clock.run(rig.tally()), (1, 0), "its reader has left");
+        }
+    }
+}
+
+#[test]
+fn a_unary_reply_that_has_come_whole_is_counted_with_its_message() {
+    let rig = Rig::new();
+    let mut body = whole_reply(&rig, &["a"], Code::Ok);
+    rig.clock.run(body.frame()).unwrap().unwrap();
+    assert_eq!(rig.clock.run(rig.tally()), (1, 0));
+    assert!(!http_body::Body::is_end_stream(&body));
+    assert!(rig.clock.run(body.frame()).unwrap().unwrap().is_trailers());
+}
+
 #[tokio::test]
 async fn a_rejection_in_tonics_form_has_its_kind_and_is_no_failure_further_out() {
     let (rig, open, dead) = (Rig::new(), Rig::opening_at(1), DeadPort::new());

@@ -1,14 +1,20 @@
 //! Commands, and the tower layers beside their peers.
 
 use std::convert::Infallible;
-use std::future::{poll_fn, ready};
+use std::fmt::Debug;
+use std::future::{Ready, poll_fn, ready};
+use std::hint::black_box;
 
+use bytes::Bytes;
 use fleetbreak::command::{self, Commands};
 use fleetbreak::http::Guard;
 use fleetbreak::http::tower::{BreakerLayer, HttpLayer};
 use fleetbreak::{Fleet, Policy};
-use http::{Request, Response, Uri};
-use http_body_util::Empty;
+use futures_util::stream;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http_body::Frame;
+use http_body_util::{BodyExt, Empty, Full, StreamBody};
 use tower::{Layer, Service, service_fn};
 use tower_resilience_circuitbreaker::CircuitBreakerLayer;
 
@@ -16,7 +22,9 @@ use crate::calls::{healthy, seatbelt_layer};
 use crate::support::redis::{Redis, assert_no_store_errors};
 use crate::timing::{Contender, drive, race};
 
-type Body = Empty<bytes::Bytes>;
+type Body = Empty<Bytes>;
+
+const GRPC_STATUS: HeaderName = HeaderName::from_static("grpc-status");
 
 fn contender<'a, S, R>(
     name: &str,
@@ -33,6 +41,28 @@ where
     Contender::with_state(name, move || service.clone(), call)
 }
 
+/// The same for an HTTP service whose bodies are read to their end.
+fn reader<'a, S, R, B>(
+    name: &str,
+    service: S,
+    request: impl Fn(u64) -> R + Sync + 'a,
+) -> Contender<'a>
+where
+    S: Service<R, Response = Response<B>, Error: Debug> + Clone + Sync + 'a,
+    B: http_body::Body + Unpin,
+{
+    let call = move |service: &mut S, nth| {
+        drive(poll_fn(|cx| service.poll_ready(cx))).unwrap();
+        let mut body = drive(service.call(request(nth))).unwrap().into_body();
+        while black_box(drive(body.frame())).is_some() {}
+    };
+    Contender::with_state(name, move || service.clone(), call)
+}
+
+fn answer<B>(body: B) -> Ready<Result<Response<B>, Infallible>> {
+    ready(Ok(Response::new(body)))
+}
+
 /// A command and an HTTP layer, each going by name to any of the breakers called `origins`.
 pub fn by_name<'a>(fleet: &Fleet, origins: &'a [String]) -> [Contender<'a>; 2] {
     let pick = move |nth: u64| nth as usize * 7_919 % origins.len();
@@ -42,7 +72,7 @@ pub fn by_name<'a>(fleet: &Fleet, origins: &'a [String]) -> [Contender<'a>; 2] {
         *request.uri_mut() = uris[pick(nth)].clone();
         request
     };
-    let web = service_fn(|_: Request<Body>| ready(Ok::<_, Infallible>(Response::new(Body::new()))));
+    let web = service_fn(|_: Request<Body>| answer(Body::new()));
     let commands = Commands::new(fleet);
     let command = move |nth| {
         let work = move || ready(healthy(nth).map_err(|()| std::fmt::Error));
@@ -77,19 +107,37 @@ pub fn run(redis: &Redis) {
         );
     }
 
-    let web = service_fn(|_: Request<Body>| ready(Ok::<_, Infallible>(Response::new(Body::new()))));
+    let web = service_fn(|_: Request<Body>| answer(Body::new()));
     let request = |_| {
         let mut request = Request::new(Body::new());
         *request.uri_mut() = Uri::from_static("https://rates.example/rates?to=GBP");
         request
     };
     let named = HttpLayer::new(Guard::new(&fleet).named("web"));
+    let with_body = service_fn(|_: Request<Body>| answer(Full::new(Bytes::from_static(b"0.86"))));
+    let unary = service_fn(|_: Request<Body>| {
+        let code = (GRPC_STATUS, HeaderValue::from_static("0"));
+        let trailers = Frame::trailers(HeaderMap::from_iter([code]));
+        let frames = [Frame::data(Bytes::from_static(b"0.86")), trailers];
+        answer(StreamBody::new(stream::iter(frames.map(Ok::<_, Infallible>))))
+    });
+    let grpc_request = |_| {
+        let mut request = Request::new(Body::new());
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+        request
+    };
     let origin = ["https://rates.example".to_owned()];
     let mut others = vec![
         contender("An HTTP service with no layer", web, request),
         contender("`HttpLayer`, with a fixed name", named.layer(web), request),
     ];
     others.extend(by_name(&fleet, &origin));
+    others.extend([
+        reader("A service whose body is read", with_body, request),
+        reader("The same under `HttpLayer`", named.layer(with_body), request),
+        reader("A unary gRPC service", unary, grpc_request),
+        reader("The same under `HttpLayer`", named.layer(unary), grpc_request),
+    ]);
     race("With no peer, 1 thread", 1, others, Vec::new());
     assert_no_store_errors(&fleet);
 }

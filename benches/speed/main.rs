@@ -21,6 +21,7 @@ mod scale;
 mod script;
 mod simulated;
 mod soak;
+mod spread;
 mod store;
 mod timing;
 mod waits;
@@ -42,7 +43,7 @@ const PARTS: [Part; 16] = [
     ("reach", reach::run),
     ("outages", outages::run),
     ("workers", scale::workers),
-    ("spread", scale::spread),
+    ("spread", spread::run),
     ("waits", waits::run),
     ("script", script::run),
     ("crowd", crowd::run),

@@ -26,7 +26,7 @@ pub fn descriptor_limit() -> usize {
 #[derive(Clone, Copy)]
 pub struct Usage {
     at: Instant,
-    cpu_seconds: f64,
+    pub cpu_seconds: f64,
     scripts: f64,
     /// The time spent running scripts, which leaves out the network.
     pub script_micros: f64,

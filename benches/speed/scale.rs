@@ -29,11 +29,11 @@ fn costs(redis: &Redis, busy: &[Breaker]) -> String {
 
 /// Prints a row for 100 workers on one breaker, and for 1,000. Each `Fleet` has its own thread and
 /// connections, as if it were a process.
-fn rows(redis: &Redis, measure: impl Fn(&[Breaker]) -> String) {
+pub fn rows(redis: &Redis, measure: impl Fn(&[Fleet], &[Breaker]) -> String) {
     for workers in [100, 1_000].map(size) {
         let fleets: Vec<_> = (0..workers).map(|_| redis.fleet()).collect();
         let breakers: Vec<_> = fleets.iter().map(touchy).collect();
-        println!("| {workers} | {} |", measure(&breakers));
+        println!("| {workers} | {} |", measure(&fleets, &breakers));
         fleets.iter().for_each(assert_no_store_errors);
         fleets.iter().for_each(|fleet| pollster::block_on(fleet.shutdown()));
     }
@@ -41,35 +41,7 @@ fn rows(redis: &Redis, measure: impl Fn(&[Breaker]) -> String) {
 
 pub fn workers(redis: &Redis) {
     table("Busy workers on one breaker", &[&["Workers"], &COSTS[..]].concat());
-    rows(redis, |breakers| costs(redis, breakers));
-}
-
-/// The workers share this machine's cores, so the time includes their waiting for one.
-pub fn spread(redis: &Redis) {
-    table(
-        "From a failure that trips it until every worker rejects",
-        &["Workers", "Median", "Worst"],
-    );
-    rows(redis, |breakers| {
-        let trip = |_| {
-            keep_busy(breakers, secs(2));
-            let started = Instant::now();
-            breakers[0].acquire_blocking().unwrap().failure();
-            let mut unaware: Vec<_> = breakers.iter().collect();
-            while !unaware.is_empty() {
-                sleep(ms(1));
-                unaware.retain(|it| it.acquire_blocking().map(|permit| permit.success()).is_ok());
-            }
-            let took = started.elapsed().as_secs_f64() * 1e3;
-            pollster::block_on(breakers[0].reset()).unwrap();
-            sleep(secs(2));
-            took
-        };
-        keep_busy(breakers, secs(3));
-        let times: Vec<_> = (0..5).map(trip).collect();
-        let worst = times.iter().copied().fold(0.0, f64::max);
-        format!("{:.1} ms | {worst:.1} ms", median(times))
-    });
+    rows(redis, |_, breakers| costs(redis, breakers));
 }
 
 pub fn breakers(redis: &Redis) {

@@ -3,6 +3,7 @@
 -- KEYS[1] is a breaker's hash. Times are milliseconds on Redis's clock. Its fields:
 --
 --   version, epoch, record   the record, absent until the first swap
+--   backup                   "<serial> <body>": the live settings, where 0.1.0 leaves them alone
 --   bucket:<start>           counts, as "admitted=3 failed=1"
 --   run                      "<since> <last> <counts>"
 --   policy:<text>            "<window> <last used>"

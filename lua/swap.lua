@@ -5,11 +5,12 @@
 -- ARGV[1]  the version that the caller saw, byte for byte; 0 for none
 -- ARGV[2]  the new epoch; if it differs from the old one, the buckets and the streak are emptied
 -- ARGV[3]  the new record
--- ARGV[4]  how long to keep the key, in ms; "" is for ever
--- ARGV[5]  the channel on which to announce the change; "" for none
--- ARGV[6]  the breaker's name
--- ARGV[7]  "1" to repair: a key of another type is then discarded, whatever ARGV[1] says
--- ARGV[8]  optional: the number of this database, to announce the record as well as the name
+-- ARGV[4]  a backup, as "<serial> <body>", to keep unless one with a higher serial is there; or ""
+-- ARGV[5]  how long to keep the key, in ms; "" is for ever
+-- ARGV[6]  the channel on which to announce the change; "" for none
+-- ARGV[7]  the breaker's name
+-- ARGV[8]  "1" to repair: a key of another type is then discarded, whatever ARGV[1] says
+-- ARGV[9]  optional: the number of this database, to announce the record as well as the name
 --
 -- Reply    { time in ms, 1 if swapped or else 0, expiry for the index or 0,
 --            the hash as HGETALL gives it }
@@ -17,9 +18,9 @@
 
 --include commit.lua
 
-local expected, epoch, record, keep_for = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local channel, name, database = ARGV[5], ARGV[6], ARGV[8]
-local repair = ARGV[7] == '1'
+local expected, epoch, record, keep_for = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[5])
+local backup, channel, name, database = ARGV[4], ARGV[6], ARGV[7], ARGV[9]
+local repair = ARGV[8] == '1'
 
 -- TYPE and DEL would each need a permission.
 if repair and match(redis.pcall('HMGET', key, 'version').err or '', 'WRONGTYPE') then
@@ -47,6 +48,12 @@ end
 local successor = format('%.0f', (whole_number(expected) or 0) + 1)
 version = format('%.0f', math.max(now, whole_number(successor) or 0))
 local writes = { 'version', version, 'epoch', epoch, 'record', record }
+if backup ~= '' then
+  local kept = whole_number(match(call('HMGET', key, 'backup')[1] or '', '^(%d+) '))
+  if (whole_number(match(backup, '^%d+')) or 0) >= (kept or 0) then
+    writes[#writes + 1], writes[#writes + 2] = 'backup', backup
+  end
+end
 -- A repair tells the index again, in case that is what was damaged.
 local relist = commit(writes, deletes, keep_for and now + keep_for or NEVER, not repair and listed)
 

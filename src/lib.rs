@@ -7,7 +7,7 @@
 //! | Call HTTP or gRPC services | `http` |
 //! | Guard a tower service | `tower` |
 //! | Tune all of these from one file | [`Settings`] |
-//! | See and steer the fleet | [`Breaker::snapshot`], [`Fleet::events`], `observe` |
+//! | See and steer the fleet | [`Breaker::snapshot`], [`Fleet::events`], [`Fleet::history`], [`Operator`], `observe` |
 //! | Keep the shared state somewhere else | [`store`] |
 //!
 #![cfg_attr(feature = "redis", doc = include_str!("../docs/getting-started.md"))]
@@ -33,8 +33,10 @@ pub mod tower;
 pub use call::{Group, Repeat};
 pub use clock::{Clock, ManualClock};
 pub use fleet::{
-    Breaker, CallError, Delivery, Error, Event, EventKind, Events, Fleet, FleetBuilder, Force,
-    Health, Latency, Permit, Snapshot,
+    Action, ActionKind, Breaker, CallError, Delivery, Error, Event, EventKind, Events,
+    FailureCount, Fleet, FleetBuilder, Force, Health, History, Incident, Latency, LiveChange,
+    LiveSettings, Minute, Operator, Origin, Permit, Setting, ShadowReport, Snapshot, Worker,
+    Workers,
 };
 pub use policy::{
     Consistency, Policy, PolicyBuilder, PolicyError, PolicyErrorKind, Retry, Settings,

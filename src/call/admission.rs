@@ -108,11 +108,23 @@ impl Admission {
         }
     }
 
+    /// Tells operators how the attempt has failed.
+    pub(super) fn label(&self, label: &str) {
+        self.permit.label(label);
+    }
+
+    #[cold]
+    fn label_in_words(&self, label: Label) {
+        if let Some(words) = label.in_words() {
+            self.label(&words);
+        }
+    }
+
     /// Tells the breaker how the attempt went. A call inside it may know better, and then changes
     /// `judgement`.
     #[inline(always)]
     pub fn report(&mut self, judgement: &mut Judgement) -> Delivery {
-        if judgement.label == Label::TimedOut {
+        if judgement.label.is_timeout() {
             self.permit.note(Note::TimedOut);
         }
         if judgement.is_overload {
@@ -121,6 +133,9 @@ impl Admission {
         self.as_outer.end(judgement);
         let is_handed_over = self.seat.as_inner.as_ref().is_some_and(|it| it.hand_over(judgement));
         self.as_outer.leave(&mut self.seat);
+        if judgement.outcome == Outcome::Failure || judgement.is_overload {
+            self.label_in_words(judgement.label);
+        }
         if judgement.label == Label::GaveUp {
             // The rules for dropped calls tell an impatient caller from a dependency that hangs.
             self.permit.abandon();

@@ -96,6 +96,11 @@ impl Attempt {
         )
     }
 
+    /// Tells operators, in the program's own words, how the attempt has failed.
+    pub fn label(&self, label: &str) {
+        self.admission.label(label);
+    }
+
     /// Reports the attempt. Its latency counts only if its outcome does.
     #[inline(always)]
     pub fn finish(&mut self, judgement: &mut Judgement) -> Delivery {

@@ -84,9 +84,68 @@ pub(crate) enum Label {
     Status(u16),
     #[cfg(any(feature = "http", feature = "tower"))]
     Grpc(u16),
+    #[cfg(any(feature = "http", feature = "tower"))]
+    Broken(Breakage),
+    #[cfg(feature = "http")]
+    ConnectTimedOut,
+}
+
+/// How an exchange went wrong, other than by its status or its time limit.
+#[cfg(any(feature = "http", feature = "tower"))]
+#[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only the client knows the phase"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Breakage {
+    Dns,
+    Connect,
+    Tls,
+    Transport,
+    BrokenBody,
+    BadBody,
+    TooLarge,
+}
+
+#[cfg(any(feature = "http", feature = "tower"))]
+impl Breakage {
+    fn in_words(self) -> &'static str {
+        match self {
+            Self::Dns => "dns error",
+            Self::Connect => "connect error",
+            Self::Tls => "tls error",
+            Self::Transport => "transport error",
+            Self::BrokenBody => "broken body",
+            Self::BadBody => "bad body",
+            Self::TooLarge => "body too large",
+        }
+    }
 }
 
 impl Label {
+    /// For a list of the commonest failures, unless it says no more than that the call failed.
+    pub fn in_words(self) -> Option<String> {
+        match self {
+            Self::Ok | Self::Error | Self::GaveUp | Self::Rejected => None,
+            Self::TimedOut => Some("timeout".into()),
+            #[cfg(any(feature = "http", feature = "tower"))]
+            Self::Status(status) => Some(format!("status {status}")),
+            #[cfg(any(feature = "http", feature = "tower"))]
+            Self::Grpc(code) => Some(format!("grpc {code}")),
+            #[cfg(any(feature = "http", feature = "tower"))]
+            Self::Broken(how) => Some(how.in_words().into()),
+            #[cfg(feature = "http")]
+            Self::ConnectTimedOut => Some("connect timeout".into()),
+        }
+    }
+
+    #[inline]
+    pub fn is_timeout(self) -> bool {
+        match self {
+            Self::TimedOut => true,
+            #[cfg(feature = "http")]
+            Self::ConnectTimedOut => true,
+            _ => false,
+        }
+    }
+
     /// Whether the caller got what it asked for. A 404 is a success for the circuit, but not this.
     pub fn is_ok(self) -> bool {
         match self {
@@ -110,6 +169,10 @@ impl fmt::Display for Label {
             Self::Status(status) => write!(f, "{status}"),
             #[cfg(any(feature = "http", feature = "tower"))]
             Self::Grpc(code) => write!(f, "grpc_{code}"),
+            #[cfg(any(feature = "http", feature = "tower"))]
+            Self::Broken(_) => f.write_str("error"),
+            #[cfg(feature = "http")]
+            Self::ConnectTimedOut => f.write_str("timeout"),
         }
     }
 }

@@ -38,6 +38,8 @@ pub(crate) use attempt::{Attempt, TimedOut};
 pub use closure::Repeat;
 pub(crate) use fallback::count_fallback;
 pub use group::Group;
+#[cfg(any(feature = "http", feature = "tower"))]
+pub(crate) use judgement::Breakage;
 pub(crate) use judgement::{Judgement, Label};
 pub(crate) use order::Order;
 #[cfg(any(feature = "middleware", feature = "tower"))]

@@ -12,7 +12,7 @@ use std::thread::LocalKey;
 
 use parking_lot::Mutex;
 
-use super::judgement::{Judgement, Label};
+use super::judgement::Judgement;
 use crate::fleet::{Bulkhead, CallStack, Mark, Place};
 use crate::rules::Outcome;
 
@@ -110,7 +110,7 @@ impl Shared {
         outer.is_retryable &= !self.has_retried;
         let Some(inner) = self.handed_over.filter(|_| self.calls == 1) else { return };
         // The work can go wrong after a call that went well, and can hang after any.
-        let is_own_fault = inner.label.is_ok() || outer.label == Label::TimedOut;
+        let is_own_fault = inner.label.is_ok() || outer.label.is_timeout();
         if outer.outcome != Outcome::Failure || !is_own_fault {
             outer.outcome = inner.outcome;
             outer.is_retryable &= inner.is_retryable;

@@ -83,6 +83,9 @@ impl<C: Command> Work for Attempts<'_, C> {
                 }
                 Ok(Err(error)) => {
                     is_unsent = self.command.is_unsent(&error);
+                    if let Some(label) = self.command.failure_label(&error) {
+                        attempt.label(label);
+                    }
                     Err(Cause::Failed(error.into().into()))
                 }
                 Err(TimedOut(limit)) => Err(Cause::TimedOut(limit)),

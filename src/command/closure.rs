@@ -97,6 +97,7 @@ pub struct FnCommand<'a, T, E, W, B = fn(Cause) -> Ready<Result<T, E>>> {
     is_idempotent: bool,
     is_unsent: fn(&E) -> bool,
     is_bad_request: fn(&E) -> bool,
+    failure_label: fn(&E) -> Option<&'static str>,
     deadline: Option<Duration>,
     cache_key: Option<CacheKey<T>>,
 }
@@ -110,6 +111,7 @@ impl<'a, T, E, W> FnCommand<'a, T, E, W> {
             is_idempotent: false,
             is_unsent: |_| false,
             is_bad_request: |_| false,
+            failure_label: |_| None,
             deadline: None,
             cache_key: None,
         }
@@ -130,6 +132,7 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
             is_idempotent: self.is_idempotent,
             is_unsent: self.is_unsent,
             is_bad_request: self.is_bad_request,
+            failure_label: self.failure_label,
             deadline: self.deadline,
             cache_key: self.cache_key,
         }
@@ -154,6 +157,11 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
     /// See [`Command::is_bad_request`].
     pub fn bad_request_if(self, is_bad_request: fn(&E) -> bool) -> Self {
         Self { is_bad_request, ..self }
+    }
+
+    /// See [`Command::failure_label`].
+    pub fn label_failures(self, failure_label: fn(&E) -> Option<&'static str>) -> Self {
+        Self { failure_label, ..self }
     }
 
     /// See [`Command::deadline`].
@@ -204,6 +212,10 @@ where
 
     fn is_bad_request(&self, error: &E) -> bool {
         (self.is_bad_request)(error)
+    }
+
+    fn failure_label(&self, error: &E) -> Option<&'static str> {
+        (self.failure_label)(error)
     }
 
     fn deadline(&self) -> Option<Duration> {

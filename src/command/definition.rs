@@ -85,6 +85,13 @@ pub trait Command {
         false
     }
 
+    /// A word or two for `error`, such as `deadlock`, under which operators see it among the
+    /// [commonest failures](crate::Snapshot::failures). Default: none, and it counts as `error`.
+    fn failure_label(&self, error: &Self::Error) -> Option<&'static str> {
+        let _ = error;
+        None
+    }
+
     /// How long the caller can still wait, for all attempts together. It only ever shortens the
     /// command's own limits, and cancels an attempt that is still running. Default: none.
     ///

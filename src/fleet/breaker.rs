@@ -240,9 +240,9 @@ impl Breaker {
     }
 
     /// This worker's policy for it: the code's, under any keys that the fleet's
-    /// [settings](crate::Settings) have for it.
+    /// [settings](crate::Settings) have for it, and under any [live ones](crate::LiveSettings).
     pub fn policy(&self) -> Policy {
-        self.inner.layers().policy()
+        self.inner.step(|replica, _| replica.policy().clone())
     }
 
     /// Replaces this worker's policy for it. The state and the counts stay, and so do the keys that
@@ -275,7 +275,7 @@ impl Breaker {
     ///
     /// If the deadline or the reason is out of bounds, or the store fails.
     pub async fn force(&self, force: Force) -> Result<(), Error> {
-        Ok(operate::give(self.inner.breaker(), force.into_order()?).await?)
+        self.give(force.into_order()?).await
     }
 
     /// Ends an override. The circuit goes on from the state and the counts that it has beneath.
@@ -284,7 +284,7 @@ impl Breaker {
     ///
     /// If the store fails.
     pub async fn release(&self) -> Result<(), Error> {
-        Ok(operate::give(self.inner.breaker(), Order::Release).await?)
+        self.give(Order::Release).await
     }
 
     /// Closes the circuit and empties its window, for the whole fleet. An override stays until it
@@ -294,12 +294,16 @@ impl Breaker {
     ///
     /// If the store fails.
     pub async fn reset(&self) -> Result<(), Error> {
-        Ok(operate::give(self.inner.breaker(), Order::Reset).await?)
+        self.give(Order::Reset).await
+    }
+
+    async fn give(&self, order: Order) -> Result<(), Error> {
+        operate::give(self.inner.breaker(), order, &self.inner.identity().author()).await
     }
 
     /// Whether a program that asks for this breaker with `policy` means this one.
     pub(super) fn accepts(&self, policy: &Policy) -> bool {
-        self.inner.layers().accepts(policy)
+        self.inner.layers().accepts(policy) || self.policy() == *policy
     }
 
     /// The settings that lie above a call's own in code, if there are any.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::driver::{Driver, Spawn, Timeouts};
 use super::handle::Fleet;
+use super::identity::Identity;
 use super::registry::Registry;
 use crate::clock::{Clock, SystemClock, spawn_plain};
 use crate::policy::Settings;
@@ -21,6 +22,8 @@ pub struct FleetBuilder {
     connect_timeout: Duration,
     max_breakers: usize,
     settings: Settings,
+    host: Option<String>,
+    name: Option<Arc<str>>,
 }
 
 impl Fleet {
@@ -55,6 +58,8 @@ impl FleetBuilder {
             connect_timeout: Duration::from_secs(1),
             max_breakers: 16_384,
             settings: Settings::default(),
+            host: None,
+            name: None,
         }
     }
 
@@ -82,6 +87,18 @@ impl FleetBuilder {
         Self { settings, ..self }
     }
 
+    /// The host that operators see in the [list of workers](Fleet::workers), cut to 64 bytes.
+    /// Default: the kernel's name for it on Linux, and elsewhere `HOSTNAME` or `COMPUTERNAME`.
+    pub fn host(self, host: impl Into<String>) -> Self {
+        Self { host: Some(host.into()), ..self }
+    }
+
+    /// The `fleet` label of its metrics, for a process with several fleets. Without a name, the first
+    /// has no such label, and the others are numbered from 2.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into().into()), ..self }
+    }
+
     /// The worker's clock. A [`ManualClock`](crate::ManualClock) goes with a store on the same
     /// clock, as [`Fleet::with_clock`] makes.
     pub fn clock(self, clock: impl Clock) -> Self {
@@ -100,8 +117,10 @@ impl FleetBuilder {
             None => (Arc::new(SystemClock::started()), |_, name, task| spawn_plain(name, task)),
         };
         let timeouts = Timeouts { store: self.store_timeout, connect: self.connect_timeout };
-        let driver = Driver::start(self.store, clock, timeouts, self.max_breakers, spawn);
-        Fleet::from_parts(driver, Registry::new(self.max_breakers), self.settings, flushes_on_drop)
+        let driver =
+            Driver::start(self.store, clock, timeouts, self.max_breakers, self.name, spawn);
+        let (identity, registry) = (Identity::random(self.host), Registry::new(self.max_breakers));
+        Fleet::from_parts(driver, identity, registry, self.settings, flushes_on_drop)
     }
 }
 

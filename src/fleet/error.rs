@@ -82,6 +82,9 @@ pub enum Error {
     /// This fleet has as many breakers as it may, and the program holds on to all of them.
     #[error("all {0} breakers are in use; raise `FleetBuilder::max_breakers`")]
     TooManyBreakers(usize),
+    /// The order would [cut short](crate::Force::unless_shorter) the override that this describes.
+    #[error("the breaker is already {0}")]
+    Overridden(String),
     /// The store failed. An operator's request may or may not have taken effect.
     #[error(transparent)]
     Store(#[from] StoreError),

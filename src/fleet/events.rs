@@ -23,7 +23,8 @@ pub struct Event {
     #[serde(flatten)]
     pub kind: EventKind,
     /// Whether this worker caused it. Every worker that uses a breaker hears of its transitions,
-    /// and this is true on one of them: alert on that, and the fleet sends one alert.
+    /// and this is true on one of them at most. It is true on none if the command line made the
+    /// change, so to send one alert for the fleet, use [`Fleet::claim`](crate::Fleet::claim).
     pub caused_here: bool,
 }
 
@@ -49,6 +50,9 @@ pub enum EventKind {
     Unreadable(StoreError),
     /// Another worker runs this breaker with another policy: this one, if this release can read it.
     PolicyMismatch(Option<Policy>),
+    /// This worker cannot use some of the breaker's [live settings](crate::LiveSettings), for this
+    /// reason. It goes on without them.
+    SettingsIgnored(String),
     /// The listener fell behind, and missed this many events.
     Missed(u64),
 }

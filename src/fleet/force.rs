@@ -21,12 +21,13 @@ pub struct Force {
     state: State,
     lasting: Option<Duration>,
     reason: Option<String>,
+    may_shorten: bool,
 }
 
 impl Force {
     /// Rejects every call, until released.
     pub fn open() -> Self {
-        Self { state: State::ForcedOpen, lasting: None, reason: None }
+        Self { state: State::ForcedOpen, lasting: None, reason: None, may_shorten: true }
     }
 
     /// Lets every call through, until released. They are still counted.
@@ -44,15 +45,29 @@ impl Force {
         Self { reason: Some(reason.into()).filter(|reason| !reason.is_empty()), ..self }
     }
 
+    /// Fails with [`Error::Overridden`] if this would end sooner than an override that is in force,
+    /// and so erase the rest of that one.
+    pub fn unless_shorter(self) -> Self {
+        Self { may_shorten: false, ..self }
+    }
+
     /// The order, if the deadline and the reason are within bounds.
     pub(super) fn into_order(self) -> Result<Order, Error> {
-        let allowed = Duration::from_millis(1)..=LONGEST_FORCE;
-        if let Some(lasting) = self.lasting.filter(|lasting| !allowed.contains(lasting)) {
-            return Err(Error::Invalid(format!("an override lasts 1ms to 365d, not {lasting:?}")));
-        }
-        if let Some(reason) = &self.reason {
-            check_text("an override's reason", reason)?;
-        }
-        Ok(Order::Force { state: self.state, lasting: self.lasting, note: self.reason })
+        let Self { state, lasting, reason, may_shorten } = self;
+        check_terms("an override", lasting, reason.as_deref())?;
+        Ok(Order::Force { state, lasting, note: reason, may_shorten })
     }
+}
+
+/// Checks the deadline and the reason of an order, which is `what`.
+pub(super) fn check_terms(
+    what: &str,
+    lasting: Option<Duration>,
+    reason: Option<&str>,
+) -> Result<(), Error> {
+    let allowed = Duration::from_millis(1)..=LONGEST_FORCE;
+    if let Some(lasting) = lasting.filter(|lasting| !allowed.contains(lasting)) {
+        return Err(Error::Invalid(format!("{what} lasts 1ms to 365d, not {lasting:?}")));
+    }
+    reason.map_or(Ok(()), |reason| check_text(&format!("{what}'s reason"), reason))
 }

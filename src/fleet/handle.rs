@@ -39,7 +39,7 @@ pub struct Fleet(Arc<Inner>);
 
 struct Inner {
     driver: Arc<Driver<BreakerInner>>,
-    identity: Identity,
+    identity: Arc<Identity>,
     registry: Registry,
     /// Held while a breaker is added, so that a reload misses none.
     settings: RwLock<Files>,
@@ -60,12 +60,15 @@ impl Drop for Inner {
     }
 }
 
-/// Sends the counts of `breakers`, and then lets the log catch up, all within `limit`.
+/// Sends the counts and the logbooks of `breakers`, and then lets the log catch up, all within `limit`.
 async fn flush(driver: &Driver<BreakerInner>, breakers: &[Arc<BreakerInner>], limit: Duration) {
     let (clock, deadline) = (driver.clock(), driver.clock().now() + limit);
     let sent = breakers.iter().filter_map(|breaker| {
         let round = breaker.flush()?;
-        Some(breaker.until(move |progress| progress.has_ended(round)))
+        Some(async move {
+            breaker.until(|progress| progress.has_ended(round)).await;
+            breaker.flush_journal().await;
+        })
     });
     before(clock, deadline, join_all(sent)).await;
     // A log that is stuck must not hold the program for as long as a store may.
@@ -76,13 +79,14 @@ async fn flush(driver: &Driver<BreakerInner>, breakers: &[Arc<BreakerInner>], li
 impl Fleet {
     pub(super) fn from_parts(
         driver: Driver<BreakerInner>,
+        identity: Identity,
         registry: Registry,
         settings: Settings,
         flushes_on_drop: bool,
     ) -> Self {
         Self(Arc::new(Inner {
             driver: Arc::new(driver),
-            identity: Identity::random(),
+            identity: Arc::new(identity),
             registry,
             settings: RwLock::new(settings.into()),
             flushes_on_drop,
@@ -125,7 +129,7 @@ impl Fleet {
         check_name(name)?;
         let settings = self.0.settings.read();
         let layers = Layers::new(policy.clone(), settings.layer(name));
-        let make = || BreakerInner::new(name, layers, self.0.identity, &self.0.driver);
+        let make = || BreakerInner::new(name, layers, &self.0.identity, &self.0.driver);
         self.0.registry.add(name, make).map(Breaker::new)
     }
 
@@ -134,8 +138,16 @@ impl Fleet {
     #[cfg(feature = "dashboard")]
     pub(crate) fn get_or_borrow(&self, name: &str, policy: Policy) -> Breaker {
         let layers = Layers::new(policy, Arc::default());
-        let make = || BreakerInner::new(name, layers, self.0.identity, &self.0.driver);
+        let make = || BreakerInner::new(name, layers, &self.0.identity, &self.0.driver);
         self.get(name).unwrap_or_else(|| Breaker::new(super::hold::Hold::unkept(make())))
+    }
+
+    /// The breaker called `name` or, if this worker has none, one that it does not keep. An
+    /// operator's order must not settle the policy of a breaker that the program makes later.
+    pub(super) fn own_or_borrowed(&self, name: &str, policy: Policy) -> Arc<BreakerInner> {
+        let layers = Layers::new(policy, Arc::default());
+        let make = || BreakerInner::new(name, layers, &self.0.identity, &self.0.driver);
+        self.0.registry.get(name).map_or_else(make, |own| Arc::clone(own.breaker()))
     }
 
     /// Replaces the [settings file](crate::FleetBuilder::settings), for the breakers that exist and those
@@ -236,6 +248,14 @@ impl Fleet {
         for breaker in self.0.driver.active() {
             breaker.handle(Input::Timeout);
         }
+    }
+
+    pub(super) fn driver(&self) -> &Driver<BreakerInner> {
+        &self.0.driver
+    }
+
+    pub(super) fn identity(&self) -> &Identity {
+        &self.0.identity
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
@@ -13,10 +14,11 @@ use super::events::{Event, EventKind};
 use super::extras::{Extras, Note};
 use super::gate::Gate;
 use super::identity::Identity;
+use super::journal::{Scribe, Writer};
 use super::settings::Layers;
 use crate::clock::{Clock, PerProcess};
 use crate::policy::Policy;
-use crate::replica::{Notice, Progress, Replica, Request, RoundId};
+use crate::replica::{Notice, Progress, Replica, Request, RoundId, Standing, TICK};
 use crate::rules::{Counts, State, Throttling};
 use crate::store::StoreErrorKind;
 
@@ -30,7 +32,7 @@ pub(super) struct BreakerInner {
     name: Arc<str>,
     /// Its number in the driver.
     id: u64,
-    identity: Identity,
+    identity: Arc<Identity>,
     driver: Arc<Driver<Self>>,
     this: Weak<Self>,
     /// In a child of `fork`, a thread that no longer exists may hold the parent's lock.
@@ -49,8 +51,12 @@ struct Locked {
     has_job: bool,
     /// Whether the driver passes announcements on to it, as it does from its first use.
     is_listener: bool,
-    reported_state: Option<(State, Option<Throttling>)>,
+    reported_state: Option<(Option<State>, Option<Throttling>)>,
+    /// When it will be stepped although it is idle, since an override ends then.
+    wake_at: Option<Duration>,
     is_reported_unreadable: bool,
+    /// Boxed, and made at the first use, so that a breaker that has never been used is small.
+    scribe: Option<Box<Scribe>>,
 }
 
 impl Locked {
@@ -63,8 +69,15 @@ impl Locked {
             has_job: false,
             is_listener: false,
             reported_state: None,
+            wake_at: None,
             is_reported_unreadable: false,
+            scribe: None,
         })
+    }
+
+    fn scribe(&mut self, now: Duration) -> (&mut Scribe, Standing<'_>) {
+        let scribe = self.scribe.get_or_insert_with(|| Box::new(Scribe::new(now)));
+        (scribe, self.replica.standing(now))
     }
 }
 
@@ -72,7 +85,7 @@ impl BreakerInner {
     pub fn new(
         name: &str,
         layers: Layers,
-        identity: Identity,
+        identity: &Arc<Identity>,
         driver: &Arc<Driver<Self>>,
     ) -> Arc<Self> {
         let replica = identity.replica(layers.policy());
@@ -83,7 +96,7 @@ impl BreakerInner {
             bulkhead: Bulkhead::default(),
             name: name.into(),
             id: driver.next_id(),
-            identity,
+            identity: Arc::clone(identity),
             driver: Arc::clone(driver),
             this: Weak::clone(this),
             locked: PerProcess::new(Locked::new(replica, Counts::default(), driver.clock().now())),
@@ -121,6 +134,10 @@ impl BreakerInner {
         self.driver.clock()
     }
 
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
     /// An owned handle. There is always one, since `self` is borrowed from it.
     pub fn owned(&self) -> Option<Arc<Self>> {
         self.this.upgrade()
@@ -154,6 +171,28 @@ impl BreakerInner {
         if self.gate.is_off() {
             self.step(|replica, now| replica.handle_notes(&self.extras.drain(), now));
         }
+    }
+
+    /// Tells operators how an attempt has failed.
+    #[cold]
+    pub fn label(&self, label: &str) {
+        self.lock().scribe(self.clock().now()).0.add_label(label);
+    }
+
+    /// Writes what the journal has yet to hear, as far as that is allowed.
+    pub async fn flush_journal(&self) {
+        let draft = self.step_locked(|locked, now| {
+            self.report_counts(locked, now);
+            let (scribe, standing) = locked.scribe(now);
+            scribe.flush(&standing, &self.writer())
+        });
+        // It fails only after a shutdown.
+        let _ = self.driver.run(|client| draft.write(client).map(Ok)).await;
+    }
+
+    fn writer(&self) -> Writer<'_> {
+        let (host, spare) = (self.identity.host(), self.identity.spare_writes());
+        Writer { breaker: &self.name, host, spare, layers: &self.layers }
     }
 
     pub fn set_policy(&self, policy: Policy) {
@@ -266,6 +305,11 @@ impl BreakerInner {
             Notice::PolicyMismatch(it) => {
                 (EventKind::PolicyMismatch(Policy::from_label(&it)), false)
             }
+            Notice::Tuned(tuned) => {
+                self.layers.set_live(&tuned.layer);
+                let Some(misfit) = &tuned.misfit else { return };
+                (EventKind::SettingsIgnored(misfit.clone()), true)
+            }
             Notice::OutcomesDropped(outcomes) => return monitor.count_dropped(outcomes),
             Notice::RoundSucceeded => {
                 locked.is_reported_unreadable = false;
@@ -292,15 +336,38 @@ impl BreakerInner {
         });
     }
 
-    /// Passes the state and the new counts on to the metrics, once a tick.
+    /// Nothing announces a deadline, so an idle breaker's gauge would otherwise stay forced.
+    fn wake_when_override_ends(&self, locked: &mut Locked, now: Duration) {
+        let standing = locked.replica.standing(now);
+        let Some(left) = standing.forced_for().filter(|_| !standing.is_in_use) else { return };
+        // Each reading puts the same deadline a little elsewhere on this worker's clock.
+        if locked.wake_at.is_some_and(|at| now < at && at <= now + left + TICK) {
+            return;
+        }
+        locked.wake_at = Some(now + left);
+        let (deadline, this) = (self.clock().sleep_until(now + left), Weak::clone(&self.this));
+        self.driver.start_job(async move |_| {
+            deadline.await;
+            if let Some(this) = this.upgrade() {
+                this.handle(Input::Timeout);
+            }
+        });
+    }
+
+    /// Passes the state and the new counts on to the metrics and the journal, once a tick.
     fn report_counts(&self, locked: &mut Locked, now: Duration) {
         let counts = locked.replica.poll_counts();
-        let (state, _) = locked.replica.state(now);
+        let state = locked.replica.standing(now).known_state();
+        self.wake_when_override_ends(locked, now);
         // An idle breaker refuses nothing, and would never correct its last figure.
         let throttling = locked.replica.throttling(now).filter(|_| locked.timeout.is_some());
         let reported = locked.reported_state.replace((state, throttling));
         if reported != Some((state, throttling)) || !counts.is_empty() {
             self.driver.reporter().breaker(&self.name, state, throttling, &counts);
+        }
+        let (scribe, standing) = locked.scribe(now);
+        if let Some(draft) = scribe.tick(&counts, &standing, &self.writer()) {
+            self.driver.start_job(|client| draft.write(client));
         }
     }
 }
@@ -318,18 +385,23 @@ impl Driven for BreakerInner {
     }
 
     fn handle(&self, input: Input) {
-        self.step(|replica, now| match input {
-            // Every step begins with the timeout itself.
-            Input::Timeout => replica.handle_notes(&self.extras.drain(), now),
-            Input::Announcement(Some(change)) => replica.handle_change(change, now),
-            Input::Announcement(None) => replica.handle_hint(now),
-            Input::Subscription(is_live) => replica.handle_subscription(is_live, now),
-            Input::Reply(reading) => {
-                self.extras.read(&reading.buckets);
-                replica.handle_reply(reading, now);
+        self.step_locked(|locked, now| {
+            let replica = &mut locked.replica;
+            match input {
+                // Every step begins with the timeout itself.
+                Input::Timeout => replica.handle_notes(&self.extras.drain(), now),
+                Input::Announcement(Some(change)) => replica.handle_change(change, now),
+                Input::Announcement(None) => replica.handle_hint(now),
+                Input::Subscription(is_live) => replica.handle_subscription(is_live, now),
+                Input::Reply(reading) => {
+                    self.extras.read(&reading.buckets);
+                    replica.handle_reply(reading, now);
+                    let (scribe, standing) = locked.scribe(now);
+                    scribe.observe(reading, &standing);
+                }
+                Input::Error(error) => replica.handle_error(error, now),
+                Input::Silence => replica.handle_silence(now),
             }
-            Input::Error(error) => replica.handle_error(error, now),
-            Input::Silence => replica.handle_silence(now),
         });
     }
 

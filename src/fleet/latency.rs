@@ -25,6 +25,11 @@ pub(super) fn counter_name(bin: usize) -> String {
     format!("{PREFIX}{bin}")
 }
 
+/// The bin that the counter called `name` counts, if it counts one.
+pub(super) fn bin_of(name: &str) -> Option<usize> {
+    name.strip_prefix(PREFIX)?.parse().ok()
+}
+
 /// How long the fleet's commands and HTTP calls took.
 ///
 /// Workers add to one histogram in the store, so these are percentiles of all their calls, not
@@ -36,8 +41,7 @@ impl Latency {
     pub(super) fn from_counts(counts: &Counts) -> Option<Self> {
         let mut bins = [0; BINS];
         for (name, count) in counts.iter() {
-            let bin = name.strip_prefix(PREFIX).and_then(|bin| bin.parse::<usize>().ok());
-            if let Some(bin) = bin.and_then(|bin| bins.get_mut(bin)) {
+            if let Some(bin) = bin_of(name).and_then(|bin| bins.get_mut(bin)) {
                 *bin = count;
             }
         }

@@ -27,10 +27,14 @@ mod health;
 mod hold;
 mod identity;
 mod inner;
+mod journal;
 mod latency;
 mod listing;
+mod live;
 mod loser;
 mod operate;
+mod operator;
+mod origin;
 mod permit;
 mod recent;
 mod registry;
@@ -50,8 +54,14 @@ pub(crate) use files::FileOwner;
 pub use force::Force;
 pub use handle::Fleet;
 pub use health::Health;
+pub use journal::{
+    Action, ActionKind, FailureCount, History, Incident, Minute, ShadowReport, Worker, Workers,
+};
 pub use latency::Latency;
+pub use live::{LiveChange, LiveSettings};
 pub(crate) use loser::Loser;
+pub use operator::Operator;
+pub use origin::{Origin, Setting};
 #[cfg(any(feature = "http", feature = "tower"))]
 pub(crate) use permit::Sequel;
 pub use permit::{Delivery, Permit};

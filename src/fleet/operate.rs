@@ -2,13 +2,19 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join;
+
 use super::driver::{Driven, StoreClient};
+use super::error::Error;
 use super::inner::BreakerInner;
-use super::snapshot::Snapshot;
+use super::journal::{self, Action, Chronicle, Report, Spell};
+use super::listing;
+use super::snapshot::{Own, Snapshot};
 use crate::clock::before;
-use crate::replica::{MAX_SWAPS, Order, RecordBody, Replica};
-use crate::rules::{State, millis};
-use crate::store::{Reading, StoreError, StoreErrorKind};
+use crate::policy::Policy;
+use crate::replica::{MAX_SWAPS, Objection, Order, RecordBody, Replica};
+use crate::rules::{Counts, State, millis};
+use crate::store::{JournalRequest, Reading, Record, StoreError, StoreErrorKind};
 
 /// The fleet's figures or, if a call would not get them in time, this worker's own.
 pub(super) async fn snapshot(breaker: &Arc<BreakerInner>) -> Snapshot {
@@ -33,13 +39,16 @@ pub(super) async fn snapshot(breaker: &Arc<BreakerInner>) -> Snapshot {
 async fn read_in_time(breaker: &Arc<BreakerInner>) -> Result<Snapshot, StoreError> {
     let (driver, client) = (breaker.driver(), breaker.driver().client());
     let name = Arc::clone(breaker.name());
-    let policy = breaker.peek(|replica| replica.policy().clone());
     let owned = Arc::clone(breaker);
     let look = async move |client: Arc<StoreClient>| {
-        let mut reading = read(&client, &name).await?;
+        let journal = listing::read(&client, &name, Snapshot::SECTIONS);
+        let (reading, journal) = join(read(&client, &name), journal).await;
+        let mut reading = reading?;
         let past = owned.layers().past_labels();
         reading.policies.retain(|used| !past.contains(&used.policy));
-        Snapshot::of_reading(&name, &reading, Some(policy))
+        let policy = owned.peek(|replica| replica.own_policy().clone());
+        let own = Own { policy, keys: owned.layers().try_keys() };
+        Snapshot::of_reading(&name, &reading, Some(own), journal.ok().as_ref())
     };
     if driver.is_stopped() {
         return driver.run(look).await;
@@ -67,16 +76,32 @@ async fn read_in_time(breaker: &Arc<BreakerInner>) -> Result<Snapshot, StoreErro
     Err(client.monitor().health().error.unwrap_or(silence))
 }
 
-pub(super) async fn give(breaker: &Arc<BreakerInner>, order: Order) -> Result<(), StoreError> {
-    let owned = Arc::clone(breaker);
-    breaker.driver().run(async move |client| carry_out(&client, &owned, &order).await).await
+/// Carries out `order`, which `by` has given, and puts it on record.
+pub(super) async fn give(breaker: &Arc<BreakerInner>, order: Order, by: &str) -> Result<(), Error> {
+    let (owned, by) = (Arc::clone(breaker), by.to_owned());
+    let job = async move |client: Arc<StoreClient>| {
+        let done = match carry_out(&client, &owned, &order).await {
+            Ok(done) => done,
+            Err(error) => return Ok(Err(error)),
+        };
+        // The order stands even if the journal fails, as it does in a store that keeps none.
+        let _ = record(&client, &owned, &order, &by, &done).await;
+        Ok(Ok(()))
+    };
+    breaker.driver().run(job).await?
+}
+
+/// A breaker on both sides of an order.
+struct Done {
+    before: Reading,
+    after: Reading,
 }
 
 async fn carry_out(
     client: &StoreClient,
     breaker: &BreakerInner,
     order: &Order,
-) -> Result<(), StoreError> {
+) -> Result<Done, Error> {
     let (store, name) = (client.store(), breaker.name());
     let mut reading = match read(client, name).await {
         // An order is also how an operator mends a breaker that nobody can read.
@@ -87,14 +112,59 @@ async fn carry_out(
     };
     for _ in 0..MAX_SWAPS {
         let swap = breaker.step(|replica, now| replica.handle_order(order, &reading, now));
+        let swap = swap.map_err(|objection| match objection {
+            Objection::Overridden(existing) => Error::Overridden(existing),
+            Objection::Invalid(why) => Error::Invalid(why),
+        })?;
         let swapped = client.request(store.swap(name, &swap)).await?;
-        reading = swapped.reading;
         if swapped.won {
-            breaker.step(|replica, now| replica.handle_order_done(&reading, now));
-            return Ok(());
+            // A deleted breaker reads as empty, which this worker must not take for a loss.
+            let version = match swapped.reading.record.version {
+                0 => swapped.reading.now.max(swap.expected + 1),
+                version => version,
+            };
+            let record = Record::new(version, swap.epoch, swap.body);
+            let after = Reading { record, ..swapped.reading };
+            breaker.step(|replica, now| replica.handle_order_done(&after, now));
+            return Ok(Done { before: reading, after });
         }
+        reading = swapped.reading;
     }
-    Err(StoreError::new("other workers kept changing the breaker; try again"))
+    Err(StoreError::new("other workers kept changing the breaker; try again").into())
+}
+
+/// Logs an order, and writes it to the history with any incident that it begins or ends.
+async fn record(
+    client: &StoreClient,
+    breaker: &BreakerInner,
+    order: &Order,
+    by: &str,
+    Done { before, after }: &Done,
+) -> Result<(), StoreError> {
+    let (name, now) = (breaker.name(), before.now);
+    let (action, edit) = Action::of(order, by, now, after.record.version);
+    breaker.driver().reporter().order(name, action.to_string());
+    if *order == Order::Delete {
+        let request = JournalRequest { clear: true, list: true, ..JournalRequest::default() };
+        return journal::send(client, name, &request).await.map(drop);
+    }
+
+    let [before, after] = [before, after].map(|reading| {
+        RecordBody::read(reading).unwrap_or_default().circuit(&Policy::default()).into_owned()
+    });
+    let spell = match (Spell::find(&before, None, now), Spell::find(&after, None, now)) {
+        (None, spell) => spell,
+        (Some(mut spell), later) => {
+            match later {
+                Some(later) => spell.merge(later),
+                None => spell.end(&after, now),
+            }
+            Some(spell)
+        }
+    };
+    let spell = spell.map(|spell| (spell, Counts::default()));
+    let report = Report { edits: vec![edit], spell, is_history: true };
+    journal::write(client, name, &report, &mut Chronicle::default()).await
 }
 
 async fn read(client: &StoreClient, name: &str) -> Result<Reading, StoreError> {

@@ -49,6 +49,15 @@ impl Permit {
         self.report(Outcome::Failure)
     }
 
+    /// The call failed in the way that `label` names, such as `deadlock` or `exit 2`.
+    ///
+    /// Operators see the [commonest labels](crate::Snapshot::failures), so use a few short ones that
+    /// hold no secret. A label is cut to 48 bytes.
+    pub fn failure_as(self, label: &str) -> Delivery {
+        self.label(label);
+        self.failure()
+    }
+
     /// The call says nothing about the dependency. A probe frees its slot.
     #[inline]
     pub fn ignore(self) -> Delivery {
@@ -125,6 +134,11 @@ impl Permit {
     /// Ends the call as dropping the permit would.
     pub(crate) fn abandon(&mut self) {
         self.0.abandon();
+    }
+
+    /// Tells operators how the call has failed.
+    pub(crate) fn label(&self, label: &str) {
+        self.0.breaker().label(label);
     }
 
     /// Counts something that happened to the call, for operators.

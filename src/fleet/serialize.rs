@@ -72,6 +72,13 @@ pub(super) fn timestamp<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok
     Timestamp(*time).serialize(to)
 }
 
+pub(super) fn optional_timestamp<S: Serializer>(
+    time: &Option<SystemTime>,
+    to: S,
+) -> Result<S::Ok, S::Error> {
+    time.map(Timestamp).serialize(to)
+}
+
 pub(super) fn all_counts<S: Serializer>(counts: &Counts, to: S) -> Result<S::Ok, S::Error> {
     AllCounts::of(counts).serialize(to)
 }

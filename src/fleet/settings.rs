@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
 
-use crate::policy::{Layer, Policy};
+use super::origin::OwnKeys;
+use crate::policy::{Layer, Policy, WrittenKeys};
 use crate::store::MAX_POLICIES;
 
 /// How many of the policies that `set_policy` has replaced are remembered, the first among them.
@@ -14,13 +15,20 @@ const FORMER_POLICIES: usize = 8;
 
 pub(super) struct Layers {
     sources: Mutex<Sources>,
-    /// The file's layer again, if calls have anything to read in it.
+    /// Live settings change under the breaker's lock, so no other is taken under this one.
+    above_code: Mutex<AboveCode>,
+    /// Those layers as one, if calls have anything to read in them.
     for_calls: ArcSwapOption<Layer>,
     /// Whether `for_calls` is set. Most calls read only this.
     affects_calls: AtomicBool,
 }
 
-/// From the lowest layer to the highest.
+struct AboveCode {
+    file: Arc<Layer>,
+    live: Option<Box<Layer>>,
+}
+
+/// From the lowest layer to the highest. The replica lays the live settings over their policy.
 struct Sources {
     code: Policy,
     file: Arc<Layer>,
@@ -53,6 +61,7 @@ impl Layers {
         Self {
             affects_calls: for_calls.is_some().into(),
             for_calls: for_calls.into(),
+            above_code: Mutex::new(AboveCode { file: Arc::clone(&file), live: None }),
             sources: Mutex::new(Sources {
                 code,
                 file,
@@ -62,7 +71,7 @@ impl Layers {
         }
     }
 
-    /// The policy that all the layers add up to.
+    /// The policy that the code and the file add up to.
     pub fn policy(&self) -> Policy {
         self.sources.lock().policy()
     }
@@ -96,11 +105,34 @@ impl Layers {
     /// Replaces the file's layer. `apply` is called only if that changes the policy.
     pub fn set_file(&self, file: Arc<Layer>, apply: impl FnOnce(Policy)) {
         let mut sources = self.sources.lock();
-        self.for_calls.store(file.affects_calls().then(|| Arc::clone(&file)));
-        self.affects_calls.store(file.affects_calls(), Relaxed);
+        self.change_above_code(|layers| layers.file = Arc::clone(&file));
         if let Some(policy) = sources.change(|sources| sources.file = file) {
             apply(policy);
         }
+    }
+
+    /// Replaces the live keys that calls read.
+    pub fn set_live(&self, live: &Layer) {
+        self.change_above_code(|it| it.live = live.affects_calls().then(|| live.clone().into()));
+    }
+
+    fn change_above_code(&self, change: impl FnOnce(&mut AboveCode)) {
+        let mut layers = self.above_code.lock();
+        change(&mut layers);
+        let merged = match &layers.live {
+            Some(live) => Arc::new(live.over(&layers.file)),
+            None => Arc::clone(&layers.file),
+        };
+        let affects_calls = merged.affects_calls();
+        self.for_calls.store(affects_calls.then_some(merged));
+        self.affects_calls.store(affects_calls, Relaxed);
+    }
+
+    /// The keys that the code and the file set, unless that would take a wait.
+    pub fn try_keys(&self) -> Option<OwnKeys> {
+        let sources = self.sources.try_lock()?;
+        let code = WrittenKeys::of_policy(&sources.code);
+        Some(OwnKeys { code, file: WrittenKeys::of_layer(&sources.file) })
     }
 
     /// The labels of this worker's last few policies before its present one.

@@ -3,15 +3,18 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::journal::{FailureCount, Section, ShadowReport, Worker, Workers};
 use super::latency::Latency;
+use super::live::LiveChange;
+use super::origin::{self, OwnKeys, Setting};
 use super::serialize;
-use crate::policy::Policy;
-use crate::replica::{RecordBody, Throttler, workers_in};
+use crate::policy::{Policy, WrittenKeys};
+use crate::replica::{RecordBody, Throttler, Tuned, workers_in};
 use crate::rules::{
     Bucket, Circuit, Context, Counts, Millis, State, Throttling, Transition, bucket_start,
     bucket_width, system_time,
 };
-use crate::store::{PolicyUse, Reading, StoreError};
+use crate::store::{JournalReply, PolicyUse, Reading, StoreError};
 
 /// A breaker at one moment. The figures are the whole fleet's, unless there is an
 /// [`error`](Self::error).
@@ -56,13 +59,28 @@ pub struct Snapshot {
     /// The last few transitions, oldest first.
     #[serde(serialize_with = "serialize::transitions")]
     pub transitions: Vec<Transition>,
-    /// The policy by which the window was read.
+    /// The commonest recent failures, 8 at most. They are those of the last 5 to 10 minutes, or of
+    /// one to two windows if that is longer.
+    pub failures: Vec<FailureCount>,
+    /// Workers that have trouble of their own, which the fleet's state does not show.
+    pub troubled_workers: Vec<Worker>,
+    /// The policy by which the window was read, with any live settings.
     pub policy: Policy,
+    /// The same without them.
+    pub base_policy: Policy,
+    /// Each key in force and where it comes from, in order of name.
+    pub settings: Vec<Setting>,
+    /// The live settings that hold, oldest first.
+    pub live: Vec<LiveChange>,
+    /// While a policy is tried beside the enforced one: what it would have refused.
+    pub shadow: Option<ShadowReport>,
     /// Whether that is only the default, because no worker has left one that this release can read.
     pub policy_assumed: bool,
     /// Whether any worker has lately used a different one. A [`Breaker`](crate::Breaker)'s own
     /// snapshot leaves out the policies that it had before a reload.
     pub policy_mismatch: bool,
+    /// Those other policies, as far as this release can read them.
+    pub other_policies: Vec<Policy>,
     /// The state of this worker's own circuit, if that is rejecting calls although the fleet's is
     /// closed, because this worker fails alone.
     pub own_state: Option<State>,
@@ -70,20 +88,61 @@ pub struct Snapshot {
     pub error: Option<StoreError>,
 }
 
+/// What a worker has for a breaker, beneath the live settings.
+pub(super) struct Own {
+    pub policy: Policy,
+    pub keys: Option<OwnKeys>,
+}
+
 impl Snapshot {
-    /// Reads `reading` by `policy` or, without one, by the policy that its workers go by.
+    /// The sections of the journal that it reads.
+    pub(super) const SECTIONS: &[Section] =
+        &[Section::FAILURES, Section::WORKERS, Section::OWN_KEYS, Section::SHADOW];
+
+    /// Reads `reading` by a worker's `own` policy or, without one, by that of the breaker's workers.
     pub(super) fn of_reading(
         name: &str,
         reading: &Reading,
-        policy: Option<Policy>,
+        own: Option<Own>,
+        journal: Option<&JournalReply>,
     ) -> Result<Self, StoreError> {
-        let (label, policy) = match policy {
-            Some(policy) => (Some(policy.label().clone()), Some(policy)),
-            None => leading_policy(&reading.policies),
+        let body = RecordBody::read(reading)?;
+        let tune = |policy: &Policy| Tuned::new(policy, body.live(), reading.now);
+        let (label, own) = match own {
+            Some(own) => (Some(Arc::clone(own.policy.label())), Some(own)),
+            None => {
+                let (label, policy) = leading_policy(&reading.policies);
+                (label, policy.map(|policy| Own::find(policy, journal, tune)))
+            }
         };
-        let policy_mismatch = reading.policies.iter().any(|it| Some(&it.policy) != label.as_ref());
-        let (policy_assumed, policy) = (policy.is_none(), policy.unwrap_or_default());
-        let body = RecordBody::decode(&reading.record)?;
+        let policy_assumed = own.is_none();
+        let Own { policy: base_policy, keys } =
+            own.unwrap_or(Own { policy: Policy::default(), keys: None });
+        let tuned = tune(&base_policy);
+
+        let others = reading.policies.iter().filter(|it| Some(&it.policy) != label.as_ref());
+        let others = others.map(|it| Some(tune(&Policy::from_label(&it.policy)?).policy));
+        let is_ours = |other: &Policy| other.label() == tuned.policy.label();
+        let others: Vec<_> = others.filter(|it| !it.as_ref().is_some_and(is_ours)).collect();
+
+        let live = body.live().into_iter().flat_map(|live| live.in_force(reading.now));
+        let live_keys = WrittenKeys::of_layer(&tuned.layer);
+        let mut snapshot = Self {
+            settings: origin::settings(&base_policy, keys.as_ref(), &live_keys),
+            live: live.map(LiveChange::of).collect(),
+            base_policy,
+            policy_assumed,
+            policy_mismatch: !others.is_empty(),
+            other_policies: others.into_iter().flatten().collect(),
+            ..Self::of_record(name, &body, reading, tuned.policy)
+        };
+        if let Some(journal) = journal {
+            snapshot.add_journal(journal, tuned.shadow.map(|(_, set_at)| set_at));
+        }
+        Ok(snapshot)
+    }
+
+    fn of_record(name: &str, body: &RecordBody, reading: &Reading, policy: Policy) -> Self {
         let (circuit, buckets) = (body.circuit(&policy), body.buckets(reading, &policy));
         let mut throttler = Throttler::default();
         let cx = Context { now: reading.now, policy: &policy, worker: 0 };
@@ -92,7 +151,25 @@ impl Snapshot {
         // The throttle stays on watch for a moment after it has begun to admit every call.
         let throttling =
             throttler.status().filter(|it| it.share() < 1.0 && snapshot.state == State::Closed);
-        Ok(Self { throttling, policy_assumed, policy_mismatch, ..snapshot })
+        Self { throttling, ..snapshot }
+    }
+
+    fn add_journal(&mut self, journal: &JournalReply, shadow_set_at: Option<Millis>) {
+        self.failures = FailureCount::all_in(journal);
+        self.shadow = shadow_set_at.map(|set_at| ShadowReport::find_in(journal, set_at));
+        // A worker stays listed for a while after it has gone, and its trouble with it.
+        if !self.is_uneventful() {
+            self.troubled_workers = Workers::all_in(journal, self.workers).listed;
+            self.troubled_workers.retain(|worker| worker.trouble.is_some());
+        }
+    }
+
+    /// Whether it has no sign of anything that its journal could explain.
+    pub(super) fn is_uneventful(&self) -> bool {
+        self.counts.failed == 0
+            && self.counts.rejected == 0
+            && self.state == State::Closed
+            && self.live.is_empty()
     }
 
     pub(super) fn unreadable(name: &str, error: StoreError) -> Self {
@@ -132,11 +209,37 @@ impl Snapshot {
             counts,
             timeline,
             transitions: circuit.history_after(0).cloned().collect(),
+            failures: Vec::new(),
+            troubled_workers: Vec::new(),
+            base_policy: policy.clone(),
             policy,
+            settings: Vec::new(),
+            live: Vec::new(),
+            shadow: None,
             policy_assumed: false,
             policy_mismatch: false,
+            other_policies: Vec::new(),
             own_state: None,
             error: None,
+        }
+    }
+}
+
+impl Own {
+    /// What a worker that is known by `policy` has, from the keys that workers have told `journal`.
+    fn find(
+        policy: Policy,
+        journal: Option<&JournalReply>,
+        tune: impl Fn(&Policy) -> Tuned,
+    ) -> Self {
+        let told = journal.into_iter().flat_map(|it| Section::OWN_KEYS.values::<OwnKeys>(it));
+        let told = told.filter_map(|(keys, entry)| Some((entry.edited, keys.policy()?, keys)));
+        let fitting = told.filter(|(_, own, _)| {
+            own.label() == policy.label() || tune(own).policy.label() == policy.label()
+        });
+        match fitting.max_by_key(|(edited, ..)| *edited) {
+            Some((_, policy, keys)) => Self { policy, keys: Some(keys) },
+            None => Self { policy, keys: None },
         }
     }
 }

@@ -10,7 +10,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::grpc;
 use super::treatment::{Case, Treatment};
-use crate::call::{Judgement, Label};
+use crate::call::{Breakage, Judgement, Label};
 use crate::policy::{HttpKeys, Layer, Limits};
 use crate::rules::Outcome::{self, Failure, Ignored, Success};
 
@@ -106,7 +106,10 @@ impl Table {
             Case::Status(status) => Label::Status(status),
             Case::Grpc(code) => Label::Grpc(code),
             Case::Timeout => Label::TimedOut,
-            _ => Label::Error,
+            Case::Transport => Label::Broken(Breakage::Transport),
+            Case::BrokenBody => Label::Broken(Breakage::BrokenBody),
+            Case::BadBody => Label::Broken(Breakage::BadBody),
+            Case::TooLarge => Label::Broken(Breakage::TooLarge),
         };
         let Row { outcome, is_retryable, is_overload } = row;
         let may_pause =

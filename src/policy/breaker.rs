@@ -301,6 +301,15 @@ impl Policy {
         &self.0.label
     }
 
+    /// This policy under the label of `other`.
+    pub(crate) fn known_as(&self, other: &Self) -> Self {
+        let mut policy = self.to_builder().build().expect("it has been built before");
+        if let Some(built) = Arc::get_mut(&mut policy.0) {
+            built.label = Arc::clone(other.label());
+        }
+        policy
+    }
+
     pub(crate) fn from_label(label: &str) -> Option<Self> {
         serde_json::from_str::<PolicyBuilder>(label).ok()?.unlabelled().build().ok()
     }

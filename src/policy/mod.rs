@@ -5,7 +5,7 @@
 //! that one source has set. Layers are laid over one another key by key, and a later one wins:
 //!
 //! ```text
-//! defaults < code < the file's [default] < its patterns < its exact name < a single request
+//! defaults < code < the file's [default] < its patterns < its exact name < live < a single request
 //! ```
 
 mod breaker;
@@ -26,6 +26,7 @@ mod tables;
 mod trip;
 mod value;
 mod window;
+mod written;
 
 pub use breaker::{Consistency, Policy, PolicyBuilder};
 pub use duration::parse_duration;
@@ -45,3 +46,4 @@ pub(crate) use tables::matches;
 pub use trip::Trip;
 pub(crate) use trip::{Rule, Share};
 pub use window::Window;
+pub(crate) use written::WrittenKeys;

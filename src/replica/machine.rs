@@ -9,11 +9,13 @@ use super::circuits::Circuits;
 use super::link::Link;
 use super::notice::Notice;
 use super::probes::Running;
-use super::record::Order;
+use super::record::{Objection, Order};
 use super::rounds::{Progress, Request, RoundId, Stage};
 use super::schedule::Reason;
+use super::standing::Standing;
 use super::syncer::{Needs, Syncer};
 use super::ticket::{End, Generation, Role, Stamp, Ticket};
+use super::tuning::Tuning;
 use crate::policy::Policy;
 use crate::rules::{
     Circuit, Context, Counts, Decision, Ledger, Millis, Outcome, ProbeResult, Rejected, State,
@@ -26,6 +28,7 @@ use crate::store::{Change, Reading, StoreError, StoreErrorKind, Swap};
 pub(crate) struct Replica {
     circuits: Circuits,
     syncer: Syncer,
+    tuning: Tuning,
 }
 
 /// Inputs from callers.
@@ -33,6 +36,7 @@ impl Replica {
     /// `tick_offset` places this worker's ticks, and `seed` is the source of all its randomness.
     pub fn new(worker: u32, policy: Policy, tick_offset: Duration, seed: u64) -> Self {
         Self {
+            tuning: Tuning::new(policy.clone()),
             circuits: Circuits::new(worker, policy, Rng::with_seed(seed)),
             syncer: Syncer::new(tick_offset),
         }
@@ -177,11 +181,10 @@ impl Replica {
         }
     }
 
+    /// The code or the file has another policy.
     pub fn handle_policy(&mut self, policy: Policy, now: Duration) {
-        if policy != *self.policy() {
-            self.circuits.set_policy(policy);
-            self.follow_link(now);
-        }
+        self.tuning.set_base(policy);
+        self.follow_settings(now);
     }
 
     /// The program wants all that is unsent to go now. If anything may be, returns the round.
@@ -297,6 +300,7 @@ impl Replica {
 
     /// Time has passed.
     pub fn handle_timeout(&mut self, now: Duration) {
+        self.follow_settings(now);
         while let Some(probe) = self.circuits.timed_out_probe(now) {
             self.end_probe(probe, &Counts::with(|counts| counts.failed = 1), now);
         }
@@ -309,14 +313,19 @@ impl Replica {
     }
 
     /// An operator's `order` has read the breaker. Returns the swap that carries it out.
-    pub fn handle_order(&mut self, order: &Order, reading: &Reading, now: Duration) -> Swap {
+    pub fn handle_order(
+        &mut self,
+        order: &Order,
+        reading: &Reading,
+        now: Duration,
+    ) -> Result<Swap, Objection> {
         // If the record is unreadable, what this worker remembers stands in for it.
         let _ = self.read_record(reading, now);
         let cx = Context { now: reading.now, ..self.circuits.context(now) };
         let shared = self.circuits.shared();
         let mut body = shared.body_with(shared.circuit().clone(), reading, cx);
-        body.carry_out(order, reading, cx);
-        body.to_swap(&reading.record, cx, true)
+        body.carry_out(order, reading, cx)?;
+        Ok(body.to_swap(&reading.record, cx, true))
     }
 
     /// The store has carried out an order from this worker.
@@ -343,7 +352,8 @@ impl Replica {
     }
 
     pub fn poll_notice(&mut self) -> Option<Notice> {
-        self.circuits.poll_notice().or_else(|| self.syncer.poll_notice())
+        let notice = self.circuits.poll_notice().or_else(|| self.syncer.poll_notice());
+        notice.or_else(|| self.tuning.poll_change().map(Notice::Tuned))
     }
 
     /// All that has been counted since the last time, for metrics.
@@ -379,6 +389,16 @@ impl Replica {
 
     pub fn policy(&self) -> &Policy {
         self.circuits.policy()
+    }
+
+    /// The policy beneath the live settings.
+    pub fn own_policy(&self) -> &Policy {
+        self.tuning.base()
+    }
+
+    pub fn standing(&self, now: Duration) -> Standing<'_> {
+        let (link, is_in_use, tuned) = (self.link(), self.is_active(), self.tuning.tuned());
+        Standing { circuits: &self.circuits, link, now, is_in_use, tuned }
     }
 
     /// The state that this worker's calls meet, and whether it is the local circuit's.
@@ -441,6 +461,17 @@ impl Replica {
             self.circuits.shared_mut().view_mut().invalidate();
         }
         self.syncer.go_idle();
+    }
+
+    /// Goes by the policy that the live settings make now.
+    fn follow_settings(&mut self, now: Duration) {
+        let view = self.circuits.shared().view();
+        if let Some(policy) = self.tuning.follow(view.stored().live(), view.store_time(now))
+            && (policy != *self.policy() || policy.label() != self.policy().label())
+        {
+            self.circuits.set_policy(policy);
+            self.follow_link(now);
+        }
     }
 
     /// Has this worker decide and throttle by itself, as far as the link calls for that.
@@ -522,6 +553,7 @@ impl Replica {
             // The local circuit has been emptied, and may be deciding calls until the round ends.
             self.follow_link(now);
         }
+        self.follow_settings(now);
         Ok(())
     }
 

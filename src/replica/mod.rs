@@ -14,6 +14,7 @@
 //! │  ├─ Traffic     idle, quiet or busy
 //! │  ├─ Schedule    reasons and a Pace in, a deadline out
 //! │  └─ Rounds      the request that is out, and who waits for it
+//! ├─ Tuning         the live settings, over this worker's own policy
 //! └─ Circuits       what calls meet; an Arbiter reads it
 //!    ├─ SharedCircuit
 //!    │  ├─ View          the record, as last read, with its Alert
@@ -34,6 +35,7 @@ mod attempts;
 mod circuits;
 mod dropped;
 mod link;
+mod live;
 mod local;
 mod machine;
 mod mismatch;
@@ -48,22 +50,27 @@ mod rounds;
 mod schedule;
 mod shadow;
 mod shared;
+mod standing;
 mod syncer;
 #[cfg(test)]
 mod tests;
 mod throttler;
 mod ticket;
 mod traffic;
+mod tuning;
 mod view;
 mod window;
 mod worker;
 
 pub(crate) use admission::{Admission, Allowance, Call, Wait};
+pub(crate) use live::{Amendment, Removal};
 pub(crate) use machine::Replica;
 pub(crate) use notice::Notice;
 pub(crate) use outbox::workers_in;
 pub(crate) use pace::TICK;
-pub(crate) use record::{Order, RecordBody};
+pub(crate) use record::{Objection, Order, RecordBody};
 pub(crate) use rounds::{MAX_SWAPS, Progress, Request, RoundId};
+pub(crate) use standing::Standing;
 pub(crate) use throttler::Throttler;
 pub(crate) use ticket::{End, Generation, Role, Stamp, Ticket};
+pub(crate) use tuning::Tuned;

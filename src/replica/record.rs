@@ -6,17 +6,33 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::alert::Alert;
+use super::live::{Amendment, Live, Removal};
 use super::shadow::Shadow;
 use crate::policy::Policy;
-use crate::rules::{Bucket, Circuit, Context, LINGER, Lenient, Millis, State};
+use crate::rules::{Bucket, Circuit, Context, LINGER, Lenient, Millis, State, millis};
 use crate::store::{Reading, Record, StoreError, StoreErrorKind, Swap};
+
+/// How long after its last use a worker still puts back what the store has lost. Any longer, and it
+/// might bring back an override that was released while it was not listening.
+pub(super) const RESTORE_WINDOW: Duration = Duration::from_secs(5 * 60);
 
 /// What an operator can do to a breaker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
-    Force { state: State, lasting: Option<Duration>, note: Option<String> },
+    Force { state: State, lasting: Option<Duration>, note: Option<String>, may_shorten: bool },
     Release,
     Reset,
+    Set { amendment: Amendment, lasting: Option<Duration> },
+    Unset(Removal),
+    Delete,
+}
+
+/// Why an order cannot be carried out on the record as it is.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Objection {
+    /// It would cut short this override.
+    Overridden(String),
+    Invalid(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,10 +43,26 @@ pub(crate) struct RecordBody {
     shadow: Option<Box<Lenient<Shadow>>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     alert: Option<Box<Lenient<Alert>>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    live: Option<Box<Lenient<Live>>>,
+    /// Whether `live` came from elsewhere, since the stored record has lost it.
+    #[serde(skip)]
+    is_live_restored: bool,
+    /// If the breaker has been deleted, until when its record stays.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    deleted_until: Option<Box<Lenient<Millis>>>,
 }
 
 impl RecordBody {
-    pub fn decode(record: &Record) -> Result<Self, StoreError> {
+    /// The record of `reading`, with any live settings that only their backup still has.
+    pub fn read(reading: &Reading) -> Result<Self, StoreError> {
+        let mut body = Self::decode(&reading.record)?;
+        let backup = reading.backup.as_ref().filter(|backup| backup.serial > body.live_stamp());
+        body.restore_live(backup.and_then(Live::from_backup).as_ref());
+        Ok(body)
+    }
+
+    fn decode(record: &Record) -> Result<Self, StoreError> {
         if record.version == 0 {
             return Ok(Self::default());
         }
@@ -63,6 +95,31 @@ impl RecordBody {
         self.enforced.epoch()
     }
 
+    pub fn live(&self) -> Option<&Live> {
+        self.live.as_deref()?.get()
+    }
+
+    /// Takes the live settings that are `known`, if they are newer.
+    pub(super) fn restore_live(&mut self, known: Option<&Live>) {
+        if let Some(known) = known.filter(|known| known.stamp() > self.live_stamp()) {
+            self.live = Some(Box::new(known.clone().into()));
+            self.is_live_restored = true;
+        }
+    }
+
+    /// Whether it has live settings that should be put back in the store.
+    pub(super) fn is_live_restored(&self) -> bool {
+        self.is_live_restored
+    }
+
+    /// Whether the store holds the breaker of `reading`, which this is the record of.
+    pub fn exists(&self, reading: &Reading) -> bool {
+        match self.deleted_until {
+            None => reading.record.version > 0 || !reading.policies.is_empty(),
+            Some(_) => reading.policies.iter().any(|it| it.last_used > reading.record.version),
+        }
+    }
+
     pub(super) fn alert(&self) -> Option<Alert> {
         self.alert.as_deref()?.get().copied()
     }
@@ -78,6 +135,7 @@ impl RecordBody {
 
     /// Replaces the circuit that the worker follows.
     pub fn set_circuit(&mut self, circuit: Circuit, reading: &Reading, cx: Context<'_>) {
+        self.deleted_until = None;
         if cx.policy.shadow() {
             // Each circuit notes the end of an override for itself, with its own state.
             self.enforced.advance(cx);
@@ -88,36 +146,102 @@ impl RecordBody {
         }
     }
 
-    pub fn carry_out(&mut self, order: &Order, reading: &Reading, cx: Context<'_>) {
+    pub fn carry_out(
+        &mut self,
+        order: &Order,
+        reading: &Reading,
+        cx: Context<'_>,
+    ) -> Result<(), Objection> {
         self.enforced.advance(cx);
         match order {
-            Order::Force { state, lasting, note } => {
+            Order::Force { state, lasting, note, may_shorten } => {
+                if let Some(lasting) = lasting.filter(|_| !may_shorten) {
+                    self.check_outlasts_override(lasting, cx.now)?;
+                }
                 self.enforced.force(cx, *state, *lasting, note.clone());
             }
             Order::Release => self.enforced.release(cx),
-            Order::Reset => {
-                self.enforced.reset(cx);
-                if self.shadow.is_some() {
-                    let mut shadow = self.shadow_circuit();
-                    shadow.advance(cx);
-                    shadow.reset(cx);
-                    self.set_shadow_circuit(shadow, reading);
-                }
+            Order::Reset => self.reset(reading, cx),
+            Order::Set { amendment, lasting } => {
+                let until = lasting.map(|lasting| cx.now.saturating_add(millis(lasting)));
+                let amendment = Amendment { at: cx.now, until, ..amendment.clone() };
+                self.change_live(|live| live.add(amendment)).map_err(Objection::Invalid)?;
             }
+            Order::Unset(removal) => self.change_live(|live| live.remove(removal, cx.now)),
+            Order::Delete => self.delete(reading, cx),
         }
+        Ok(())
+    }
+
+    fn check_outlasts_override(&self, lasting: Duration, now: Millis) -> Result<(), Objection> {
+        let (state, left) = (self.enforced.state(now), self.enforced.time_left(now));
+        if !matches!(state, State::ForcedOpen | State::ForcedClosed) {
+            return Ok(());
+        }
+        let term = match left {
+            Some(left) if left <= lasting => return Ok(()),
+            Some(left) => format!("for another {}", humantime::format_duration(left)),
+            None => "until it is released".into(),
+        };
+        let note = self.enforced.cause(now).and_then(|order| order.note.as_ref());
+        let note = note.map(|note| format!(" ({note})")).unwrap_or_default();
+        Err(Objection::Overridden(format!("{state} {term}{note}")))
+    }
+
+    fn reset(&mut self, reading: &Reading, cx: Context<'_>) {
+        self.enforced.reset(cx);
+        if self.shadow.is_some() {
+            let mut shadow = self.shadow_circuit();
+            shadow.advance(cx);
+            shadow.reset(cx);
+            self.set_shadow_circuit(shadow, reading);
+        }
+    }
+
+    /// A worker that misses the announcement would take an empty store for one that has lost data.
+    /// So if there is anything that it could put back, a record stays to outrank that.
+    fn delete(&mut self, reading: &Reading, cx: Context<'_>) {
+        let is_plain = self.enforced.state(cx.now) == State::Closed && self.live.is_none();
+        let stays_for = if is_plain { 0 } else { millis(RESTORE_WINDOW) };
+        self.enforced.release(cx);
+        self.reset(reading, cx);
+        if self.live.is_some() {
+            self.change_live(|live| live.remove(&Removal::All, cx.now));
+        }
+        self.deleted_until = Some(Box::new(cx.now.saturating_add(stays_for).into()));
     }
 
     /// The request to store this in place of the record that was `seen`.
     pub fn to_swap(&self, seen: &Record, cx: Context<'_>, announce: bool) -> Swap {
-        let keep_for = self.enforced.keep_for(cx).zip(self.shadow_circuit().keep_for(cx));
-        let keep_for = keep_for.map(|(enforced, shadow)| enforced.max(shadow));
         let body = serde_json::to_string(self).expect("a record is plain data");
-        Swap { announce, ..Swap::new(seen.version, self.epoch(), body, keep_for) }
+        let swap = Swap::new(seen.version, self.epoch(), body, self.keep_for(cx));
+        Swap { announce, backup: self.live().map(Live::to_backup), ..swap }
+    }
+
+    /// How long the store must keep this. Whatever has no deadline is kept for ever.
+    fn keep_for(&self, cx: Context<'_>) -> Option<Duration> {
+        let until = |time: Millis| Duration::from_millis(time.saturating_sub(cx.now));
+        if let Some(deleted_until) = self.deleted_until.as_deref().and_then(Lenient::get) {
+            return Some(until(*deleted_until));
+        }
+        let for_live = until(self.live().map_or(Some(0), Live::last_end)?) + LINGER;
+        Some(self.enforced.keep_for(cx)?.max(self.shadow_circuit().keep_for(cx)?).max(for_live))
     }
 
     /// The request to put a blank record in place of what the store cannot read.
     pub fn repair() -> Swap {
         Swap { repair: true, ..Swap::new(0, 0, "{}", Some(LINGER)) }
+    }
+
+    fn live_stamp(&self) -> u64 {
+        self.live().map_or(0, Live::stamp)
+    }
+
+    fn change_live<T>(&mut self, change: impl FnOnce(&mut Live) -> T) -> T {
+        let mut live = self.live().cloned().unwrap_or_default();
+        let result = change(&mut live);
+        self.live = Some(Box::new(live.into()));
+        result
     }
 
     fn shadow(&self) -> Cow<'_, Shadow> {
@@ -209,12 +333,13 @@ mod tests {
         body.set_circuit(tripped, &reading, cx);
         assert_eq!(states(&body), [State::Closed, State::Open]);
 
-        let force = Order::Force { state: State::ForcedOpen, lasting: None, note: None };
-        body.carry_out(&force, &reading, cx);
+        let force =
+            Order::Force { state: State::ForcedOpen, lasting: None, note: None, may_shorten: true };
+        body.carry_out(&force, &reading, cx).unwrap();
         assert_eq!(states(&body), [State::ForcedOpen; 2]);
-        body.carry_out(&Order::Release, &reading, cx);
+        body.carry_out(&Order::Release, &reading, cx).unwrap();
         assert_eq!(states(&body), [State::Closed, State::Open]);
-        body.carry_out(&Order::Reset, &reading, cx);
+        body.carry_out(&Order::Reset, &reading, cx).unwrap();
         assert_eq!(states(&body), [State::Closed; 2]);
     }
 }

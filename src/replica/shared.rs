@@ -235,11 +235,12 @@ impl SharedCircuit {
             && cx.policy.lets_counts_wait()
             && next.state(cx.now) == State::Closed
             && !self.view.stored().is_alert_on(cx.now);
-        if is_stored && !needs_alert {
+        let restores_settings = self.view.stored().is_live_restored();
+        if is_stored && !needs_alert && !restores_settings {
             self.pause_until = None;
             return None;
         }
-        let announce = needs_alert || next.is_news_after(&stored);
+        let announce = needs_alert || restores_settings || next.is_news_after(&stored);
         let mut body = self.body_with(next, reading, cx);
         if needs_alert {
             body.raise_alert(cx);

@@ -3,16 +3,13 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::record::RecordBody;
+use super::record::{RESTORE_WINDOW, RecordBody};
 use crate::policy::Policy;
 use crate::rules::{Circuit, LINGER, Millis, Transition, millis};
 use crate::store::{Change, Reading, StoreError};
 
 /// How long after a round began its view is trusted, even with no announcements to go by.
 const FRESH_FOR: Duration = Duration::from_secs(1);
-/// How long after its last use a worker still puts back what the store has lost. Any longer, and it
-/// might bring back an override that was released while it was not listening.
-const RESTORE_WINDOW: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Debug, Default)]
 pub(super) struct View {
@@ -68,7 +65,7 @@ impl View {
 
     /// Whether the store lacks something that this worker knows, and could put back.
     pub fn is_ahead_of_store(&self, policy: &Policy) -> bool {
-        self.circuit != *self.stored.circuit(policy)
+        self.circuit != *self.stored.circuit(policy) || self.stored.is_live_restored()
     }
 
     pub fn set_subscribed(&mut self, is_subscribed: bool) {
@@ -108,12 +105,13 @@ impl View {
     ) -> Result<(), StoreError> {
         let was_listening = now < self.restores_until;
         if self.version != Some(reading.record.version) || !was_listening {
-            self.stored = RecordBody::decode(&reading.record)?;
+            let known = std::mem::replace(&mut self.stored, RecordBody::read(reading)?);
             self.version = Some(reading.record.version);
             let mut circuit = self.stored.circuit(policy).into_owned();
             // To a worker that has only just begun to listen, the history is not news.
             if was_listening {
                 circuit.restore(&self.circuit);
+                self.stored.restore_live(known.live());
             }
             if was_listening || self.is_current {
                 self.unreported.extend(circuit.history_after(self.circuit.last_serial()).cloned());
@@ -153,8 +151,9 @@ mod tests {
         let (policy, mut reading) = (Policy::default(), Reading::default());
         let cx = Context { now: 5_000, policy: &policy, worker: 1 };
         let mut body = RecordBody::default();
-        let order = Order::Force { state: State::ForcedOpen, lasting: None, note: None };
-        body.carry_out(&order, &reading, cx);
+        let order =
+            Order::Force { state: State::ForcedOpen, lasting: None, note: None, may_shorten: true };
+        body.carry_out(&order, &reading, cx).unwrap();
         reading.record =
             Record { version: 1, epoch: 0, body: body.to_swap(&reading.record, cx, true).body };
         Reading { now: 5_000, ..reading }

@@ -12,6 +12,8 @@
 //! conformance::optional(&store).await;
 //! conformance::memos(&store).await;
 //! conformance::changes(&store).await;
+//! conformance::backups(&store).await;
+//! conformance::journals(&store, async |time| clock.advance(time)).await;
 //! # }
 //! ```
 //!
@@ -24,6 +26,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 
+pub use super::journal_conformance::journals;
 use super::{
     Announcement, Batch, Change, MAX_POLICIES, Memo, Reading, Record, Run, Store, StoreErrorKind,
     Swap, Swapped,
@@ -125,6 +128,26 @@ pub async fn memos(store: &dyn Store) {
     breaker.add(batch(&[("admitted", 1)])).await;
     let after_close = breaker.swap(swap(0, 1)).await.reading.memo;
     assert_eq!(after_close, Some(Memo::new(2, "é")), "batches and swaps leave the memo alone");
+}
+
+/// Checks [`Swap::backup`], for a store that keeps backups.
+pub async fn backups(store: &dyn Store) {
+    let breaker = Subject::new(store);
+    let backup = |serial| Some(Memo::new(serial, format!("a \u{6771} {serial}")));
+    let mut version = 0;
+    for (sent, kept) in [
+        (None, None),
+        (backup(9), 9.into()),
+        (None, 9.into()),
+        (backup(8), 9.into()),
+        (backup(10), 10.into()),
+    ] {
+        let reading = breaker.swap(Swap { backup: sent, ..swap(version, 0) }).await.reading;
+        assert_eq!(reading.backup, kept.and_then(backup), "the highest serial is kept");
+        version = reading.record.version;
+    }
+    breaker.swap(Swap { backup: backup(11), ..swap(0, 0) }).await;
+    assert_eq!(breaker.add(batch(&[])).await.backup, backup(10), "a lost swap leaves none");
 }
 
 /// Checks [`Swap::repair`], for a store whose data can become unreadable. `corrupt` makes the

@@ -6,7 +6,8 @@ use async_trait::async_trait;
 use futures_util::stream::{BoxStream, StreamExt};
 
 use super::announcement::Announcement;
-use super::error::StoreError;
+use super::error::{StoreError, StoreErrorKind};
+use super::journal::{JournalReply, JournalRequest};
 use super::reply::{Reading, Swapped};
 use super::request::{Batch, Swap};
 
@@ -65,6 +66,24 @@ pub trait Store: Send + Sync + 'static {
         Err(StoreError::new("this store cannot list its breakers"))
     }
 
+    /// Edits and reads the breaker's journal, as [`JournalRequest`] describes.
+    ///
+    /// Without it a fleet has no history, no list of workers and no labels of failures. Nothing
+    /// else depends on it.
+    async fn journal(
+        &self,
+        _breaker: &str,
+        _request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        Err(no_journals())
+    }
+
+    /// The breakers whose journals are [listed](JournalRequest::list), in any order. It may include
+    /// some that have expired.
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        Err(no_journals())
+    }
+
     /// Whether a fleet could share through this store now. It changes no breaker.
     async fn check(&self) -> Result<(), StoreError> {
         self.sync("fleetbreak", None).await.map(drop)
@@ -75,6 +94,10 @@ pub trait Store: Send + Sync + 'static {
     fn shard(&self, _breaker: &str) -> u64 {
         0
     }
+}
+
+fn no_journals() -> StoreError {
+    StoreError::new("this store keeps no journals").with_kind(StoreErrorKind::Unsupported)
 }
 
 #[async_trait]
@@ -101,6 +124,18 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     async fn list(&self) -> Result<Vec<String>, StoreError> {
         (**self).list().await
+    }
+
+    async fn journal(
+        &self,
+        breaker: &str,
+        request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        (**self).journal(breaker, request).await
+    }
+
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        (**self).journals().await
     }
 
     async fn check(&self) -> Result<(), StoreError> {

@@ -46,6 +46,8 @@ pub enum StoreErrorKind {
     Corrupt,
     /// A setting, such as a URL or a namespace, is malformed.
     Invalid,
+    /// The store does not have this optional operation.
+    Unsupported,
     /// Anything else.
     Other,
 }

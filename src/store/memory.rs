@@ -7,6 +7,8 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+use super::journal::{JournalReply, JournalRequest};
+use super::memory_journal::Journals;
 use super::{
     Announcement, Batch, Change, MAX_POLICIES, Memo, PolicyUse, Reading, Record, Store, StoreError,
     Swap, Swapped,
@@ -21,19 +23,21 @@ const MAX_UNREAD: usize = 256;
 ///
 /// Clones are the same store, so fleets built on them share their breakers as they would through
 /// Redis. It holds 32,768 breakers; past that it forgets those nearest to expiry, beginning with
-/// the ones that never changed state.
+/// the ones that never changed state. It holds the journals of 4,096.
 #[derive(Clone)]
 pub struct MemoryStore(Arc<Inner>);
 
 struct Inner {
     clock: Box<dyn Clock>,
     breakers: Mutex<HashMap<String, Entry>>,
+    journals: Mutex<Journals>,
     announcements: broadcast::Sender<Announcement>,
 }
 
 #[derive(Default)]
 struct Entry {
     record: Record,
+    backup: Option<Memo>,
     ledger: Ledger,
     policies: Vec<PolicyUse>,
     memo: Option<Memo>,
@@ -49,7 +53,8 @@ impl MemoryStore {
     /// An empty store that takes its time from `clock`.
     pub fn with_clock(clock: impl Clock) -> Self {
         let announcements = broadcast::Sender::new(MAX_UNREAD);
-        Self(Arc::new(Inner { clock: Box::new(clock), breakers: Mutex::default(), announcements }))
+        let (breakers, journals) = Default::default();
+        Self(Arc::new(Inner { clock: Box::new(clock), breakers, journals, announcements }))
     }
 
     /// Runs `act` on a breaker. An entry that it leaves without an expiry is not kept.
@@ -118,6 +123,10 @@ impl Entry {
         }
         let version = now.max(self.record.version.saturating_add(1));
         self.record = Record { version, epoch: swap.epoch, body: swap.body.clone() };
+        let serial = |backup: &Option<Memo>| backup.as_ref().map(|it| it.serial);
+        if serial(&swap.backup) >= serial(&self.backup) {
+            self.backup.clone_from(&swap.backup);
+        }
         self.expires = swap.keep_for.map_or(Millis::MAX, |keep| now.saturating_add(millis(keep)));
         true
     }
@@ -125,7 +134,15 @@ impl Entry {
     fn read(&self, now: Millis) -> Reading {
         let Ledger { buckets, run } = self.ledger.clone();
         let (policies, memo) = (self.policies.clone(), self.memo.clone());
-        Reading { now, record: self.record.clone(), buckets, run, policies, memo }
+        Reading {
+            now,
+            record: self.record.clone(),
+            backup: self.backup.clone(),
+            buckets,
+            run,
+            policies,
+            memo,
+        }
     }
 }
 
@@ -172,6 +189,18 @@ impl Store for MemoryStore {
             .filter(|(_, it)| now < it.expires)
             .map(|(name, _)| name.clone())
             .collect())
+    }
+
+    async fn journal(
+        &self,
+        breaker: &str,
+        request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        Ok(self.0.journals.lock().take_in(breaker, request, millis(self.0.clock.now())))
+    }
+
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        Ok(self.0.journals.lock().listed(millis(self.0.clock.now())))
     }
 }
 

@@ -30,6 +30,8 @@ pub struct Reading {
     pub now: u64,
     /// The record. It is `Record::default()` until the first swap.
     pub record: Record,
+    /// The [backup](crate::store::Swap::backup) that a swap last left, or an earlier one.
+    pub backup: Option<Memo>,
     /// The buckets that hold any counts, oldest first.
     pub buckets: Vec<Bucket>,
     /// The streak of failures.
@@ -49,7 +51,7 @@ impl Reading {
         run: Run,
         policies: Vec<PolicyUse>,
     ) -> Self {
-        Self { now, record, buckets, run, policies, memo: None }
+        Self { now, record, buckets, run, policies, ..Self::default() }
     }
 }
 

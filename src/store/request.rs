@@ -76,6 +76,10 @@ pub struct Swap {
     /// The store then discards what it cannot read, and swaps whatever `expected` says. On a
     /// breaker that it can read, this changes nothing.
     pub repair: bool,
+    /// A copy of the live settings in `body`, which workers on release 0.1.0 would erase there. A
+    /// swap that wins keeps it beside the record, unless one with a higher serial is there. A store
+    /// that no such worker shares may ignore it.
+    pub backup: Option<Memo>,
 }
 
 impl Swap {
@@ -86,6 +90,6 @@ impl Swap {
         body: impl Into<String>,
         keep_for: Option<Duration>,
     ) -> Self {
-        Self { expected, epoch, body: body.into(), keep_for, announce: false, repair: false }
+        Self { expected, epoch, body: body.into(), keep_for, ..Self::default() }
     }
 }

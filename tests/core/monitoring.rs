@@ -153,6 +153,22 @@ fn the_log_says_why_once() {
 }
 
 #[test]
+fn an_order_is_logged_with_its_author_where_it_is_given() {
+    let (rig, worker) = alone(count(1));
+    let lines = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&lines);
+    with_default(logger(move |line| log.lock().push(line)), || {
+        let operator = worker.fleet.operator("unused").unwrap().by("ana");
+        worker.run(operator.force(Force::open().reason("upgrade"))).unwrap();
+        worker.run(operator.release()).unwrap();
+        rig.advance(ms(1));
+    });
+    lines.lock().retain(|line| line.contains("ana"));
+    let expected = ["forced open by ana: upgrade", "released by ana"];
+    assert_eq!(*lines.lock(), expected.map(|it| format!("WARN {it} breaker=\"unused\"")));
+}
+
+#[test]
 fn a_log_subscriber_may_use_the_breaker_or_panic() {
     let (rig, worker) = alone(count(1));
     let (fleet, breaker) = (worker.fleet.clone(), worker.breaker.clone());
@@ -199,9 +215,80 @@ fn metrics_follow_the_calls_and_labels_are_bounded() {
     for name in ["store_request_duration_seconds_count", "store_errors_total", "(other)"] {
         assert!(page.contains(name), "no {name}");
     }
-    assert!(
-        page.lines().filter(|line| line.starts_with("fleetbreak_calls_total")).count() <= 1_002
-    );
+    let is_of_successes =
+        |line: &&str| line.starts_with("fleetbreak_calls") && line.contains("succ");
+    assert!(page.lines().filter(is_of_successes).count() <= 1_001);
+}
+
+/// Runs `test` with a thread and a recorder of its own, and a way to read one series from that.
+fn with_metrics(test: impl FnOnce(&dyn Fn(&str) -> Option<f64>) + Send) {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let read = |series: &str| {
+        let page = recorder.handle().render();
+        page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    };
+    let run = || metrics::with_local_recorder(&recorder, || test(&read));
+    std::thread::scope(|scope| drop(scope.spawn(run)));
+}
+
+#[test]
+fn every_counter_starts_at_zero() {
+    with_metrics(|read| {
+        let (rig, worker) = alone(count(3));
+        worker.succeed(1);
+        rig.advance(ms(200));
+        for series in [
+            r#"fleetbreak_transitions_total{breaker="rates",state="closed"}"#,
+            r#"fleetbreak_calls_total{breaker="rates",outcome="failure"}"#,
+            r#"fleetbreak_rejections_total{breaker="rates"}"#,
+            "fleetbreak_outcomes_dropped_total",
+            "fleetbreak_store_errors_total",
+        ] {
+            assert_eq!(read(series), Some(0.0), "{series}");
+        }
+    });
+}
+
+#[test]
+fn an_idle_worker_stops_reporting_an_override_that_has_ended() {
+    for (has_deadline, has_bare_hints) in [(false, false), (false, true), (true, false)] {
+        with_metrics(|read| {
+            let forced = || read(r#"fleetbreak_state{breaker="rates",state="forced_open"}"#);
+            let (rig, idle) = alone(count(3));
+            idle.succeed(1);
+            let (operator, force) = (rig.worker(), Force::open());
+            let force = if has_deadline { force.lasting(secs(60)) } else { force };
+            operator.run(operator.breaker.force(force)).unwrap();
+            rig.advance(secs(30));
+            assert_eq!(forced(), Some(1.0));
+
+            idle.wire.line().has_bare_hints = has_bare_hints;
+            let requests = idle.requests();
+            if !has_deadline {
+                operator.run(operator.breaker.release()).unwrap();
+            }
+            rig.advance(secs(31));
+            assert_eq!((forced(), idle.requests()), (Some(0.0), requests));
+        });
+    }
+}
+
+#[test]
+fn fleets_in_one_process_are_labelled_apart() {
+    with_metrics(|read| {
+        let ((first_rig, first), (second_rig, second)) = (alone(count(1)), alone(count(1)));
+        let named = Fleet::builder(first_rig.hub.wire()).clock(first_rig.clock.clone()).name("eu");
+        let named = named.build().breaker("rates", count(1).build().unwrap()).unwrap();
+        first.fail(1);
+        second.succeed(1);
+        assert!(first.run(named.acquire()).is_err());
+        first_rig.advance(ms(200));
+        second_rig.advance(ms(200));
+        let open =
+            |fleet| read(&format!(r#"fleetbreak_state{{breaker="rates",{fleet}state="open"}}"#));
+        assert_eq!(["", r#"fleet="2","#, r#"fleet="eu","#].map(open), [1.0, 0.0, 1.0].map(Some));
+        assert_eq!(read(r#"fleetbreak_store_up{fleet="2"}"#), Some(1.0));
+    });
 }
 
 /// Two workers that offer 1,000 calls a second to a dependency that queues what it cannot serve.
@@ -420,7 +507,9 @@ fn metrics_give_the_share_and_its_cause_until_the_callers_have_gone() {
         fleet.serve(400, 10);
         assert!((0.35..0.45).contains(&share()), "{}", share());
         assert_eq!(causes(), [0.0, 0.0, 0.0, 1.0]);
-        assert!(gauge(r#"fleetbreak_rejections_total{breaker="rates"}"#) > 5_000.0);
+        let of_first = gauge(r#"fleetbreak_rejections_total{breaker="rates"}"#);
+        let of_second = gauge(r#"fleetbreak_rejections_total{breaker="rates",fleet="2"}"#);
+        assert!(of_first + of_second > 5_000.0);
         fleet.lose_callers();
         assert_eq!((share(), causes()), (1.0, [0.0; 4]));
     });

@@ -151,7 +151,7 @@ async fn every_key_in_redis_expires_except_a_forced_state() {
     assert!(matches!(lifetimes()[..], [36_000..=40_000]), "the open time is covered");
     crate::support::eventually("every key has an expiry", || {
         let keys: Vec<String> = redis.query(&["KEYS", "*"]);
-        keys.len() == 2 && keys.iter().all(|key| redis.query::<i64>(&["TTL", key]) > 0)
+        keys.len() == 4 && keys.iter().all(|key| redis.query::<i64>(&["TTL", key]) > 0)
     });
     assert_no_store_errors(&fleet);
 }

@@ -40,8 +40,18 @@ impl Rig {
     }
 
     pub fn worker_with(&self, policy: PolicyBuilder) -> Worker {
+        self.worker_over(self.hub.wire(), "host", policy)
+    }
+
+    /// A worker whose store keeps journals.
+    pub fn worker_on(&self, host: &str, policy: PolicyBuilder) -> Worker {
         let wire = self.hub.wire();
-        let fleet = Fleet::builder(wire.clone()).clock(self.clock.clone()).build();
+        wire.line().journal_requests = Some(0);
+        self.worker_over(wire, host, policy)
+    }
+
+    fn worker_over(&self, wire: Wire, host: &str, policy: PolicyBuilder) -> Worker {
+        let fleet = Fleet::builder(wire.clone()).clock(self.clock.clone()).host(host).build();
         let breaker = fleet.breaker(NAME, policy.build().unwrap()).unwrap();
         Worker { clock: self.clock.clone(), wire, fleet, breaker }
     }

@@ -21,6 +21,8 @@ async fn the_memory_store_conforms() {
     conformance::optional(&store).await;
     conformance::memos(&store).await;
     conformance::changes(&store).await;
+    conformance::backups(&store).await;
+    conformance::journals(&store, async |time| clock.advance(time)).await;
 }
 
 #[tokio::test]
@@ -30,6 +32,8 @@ async fn the_redis_store_conforms() {
     conformance::optional(&redis.store()).await;
     conformance::memos(&redis.store()).await;
     conformance::changes(&redis.store()).await;
+    conformance::backups(&redis.store()).await;
+    conformance::journals(&redis.store(), tokio::time::sleep).await;
 }
 
 #[tokio::test]

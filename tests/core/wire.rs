@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use fleetbreak::store::{Announcement, Batch, Change, Reading, Swap, Swapped};
-use fleetbreak::{Clock, Counts, ManualClock, MemoryStore, Store, StoreError};
+use fleetbreak::store::{
+    Announcement, Batch, Change, JournalReply, JournalRequest, Reading, Swap, Swapped,
+};
+use fleetbreak::{Clock, Counts, ManualClock, MemoryStore, Store, StoreError, StoreErrorKind};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use parking_lot::{Mutex, MutexGuard};
@@ -221,6 +223,8 @@ pub struct Line {
     pub sent: Counts,
     pub breakers: BTreeMap<String, Requests>,
     pub checks: Requests,
+    /// Without a count, the store at its end keeps no journals.
+    pub journal_requests: Option<u64>,
 }
 
 /// The requests of one kind that were put on a line.
@@ -327,5 +331,21 @@ impl Store for Wire {
     async fn list(&self) -> Result<Vec<String>, StoreError> {
         let primary = self.hub.data.lock().primary.clone();
         primary.list().await
+    }
+
+    async fn journal(
+        &self,
+        breaker: &str,
+        request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        let unsupported = || StoreError::new("no journals").with_kind(StoreErrorKind::Unsupported);
+        *self.line().journal_requests.as_mut().ok_or_else(unsupported)? += 1;
+        let primary = self.request(true, |hub| hub.data.lock().primary.clone()).await?;
+        primary.journal(breaker, request).await
+    }
+
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        let primary = self.hub.data.lock().primary.clone();
+        primary.journals().await
     }
 }

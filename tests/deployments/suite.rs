@@ -18,6 +18,8 @@ pub async fn assert_conforms(url: &str) {
     conformance::optional(&store).await;
     conformance::memos(&store).await;
     conformance::changes(&store).await;
+    conformance::backups(&store).await;
+    conformance::journals(&store, tokio::time::sleep).await;
     assert_one_call_processes_share(url);
 }
 

@@ -47,9 +47,10 @@ impl<B: Driven> Driver<B> {
         clock: Arc<dyn Clock>,
         timeouts: Timeouts,
         max_breakers: usize,
+        name: Option<Arc<str>>,
         spawn: Spawn,
     ) -> Self {
-        let reporter = Arc::new(Reporter::new());
+        let reporter = Arc::new(Reporter::new(name));
         let client = StoreClient::new(store, Arc::clone(&clock), timeouts, Arc::clone(&reporter));
         let (jobs, inbox) = mpsc::unbounded_channel();
         let (reporting, dropped) = oneshot::channel();
@@ -172,6 +173,14 @@ impl<B: Driven> Driver<B> {
             free_jobs.fetch_add(1, Relaxed);
         }));
         true
+    }
+
+    /// Starts `job` on the store's task, and does not wait for it.
+    pub fn start_job<F>(&self, job: impl FnOnce(Arc<StoreClient>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.send(Box::pin(job(Arc::clone(&self.client))));
     }
 
     /// Runs `job` on the store's task, so that the store is only ever used from one runtime.

@@ -1,14 +1,17 @@
 //! This worker's figures, for the `metrics` facade. They come from counts that the replicas gather
 //! anyway, so a call does nothing for them.
 
+mod fleet_label;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, Once};
 use std::time::Duration;
 
-use metrics::{Unit, counter, describe_counter, describe_gauge, describe_histogram};
+use metrics::{Label, Unit, counter, describe_counter, describe_gauge, describe_histogram};
 use metrics::{gauge, histogram};
 use parking_lot::Mutex;
 
+use self::fleet_label::FleetLabel;
 use crate::clock::PerProcess;
 use crate::fleet::events::{Event, EventKind};
 use crate::fleet::extras::Note;
@@ -80,8 +83,8 @@ pub(super) struct Figures {
 
 #[derive(Default)]
 struct Breaker {
-    state: Option<State>,
-    throttling: Option<Throttling>,
+    /// The state, if the worker knows it, and the throttle. `None` if neither has been reported.
+    gauges: Option<(Option<State>, Option<Throttling>)>,
     counts: Counts,
     /// How often this worker has moved the fleet's circuit into each of the [`STATES`].
     transitions: [u64; STATES.len()],
@@ -91,13 +94,12 @@ impl Figures {
     pub fn add_breaker(
         &mut self,
         name: &Arc<str>,
-        state: State,
+        state: Option<State>,
         throttling: Option<Throttling>,
         counts: &Counts,
     ) {
         let breaker = self.breakers.entry(label(name)).or_default();
-        breaker.state = Some(state);
-        breaker.throttling = throttling;
+        breaker.gauges = Some((state, throttling));
         breaker.counts.merge(counts);
     }
 
@@ -126,61 +128,95 @@ impl Figures {
         self.request_errors += u64::from(is_error);
         is_error || self.request_times.len() >= MAX_REQUESTS / 4
     }
+}
 
-    pub fn publish(&self) {
-        if !self.request_times.is_empty() {
+/// Hands one fleet's figures to the recorder.
+#[derive(Default)]
+pub(super) struct Publisher {
+    fleet: FleetLabel,
+    /// How often each breaker has been published, up to 255 and then from 0 again.
+    rounds: BTreeMap<Option<Arc<str>>, u8>,
+}
+
+impl Publisher {
+    pub fn named(fleet: Option<Arc<str>>) -> Self {
+        Self { fleet: FleetLabel::named(fleet), rounds: BTreeMap::new() }
+    }
+
+    pub fn publish(&mut self, figures: &Figures) {
+        let fleet = Vec::from_iter(self.fleet.get());
+        if !figures.request_times.is_empty() {
             describe();
-            counter!(STORE_ERRORS).increment(self.request_errors);
-            let histogram = histogram!(STORE_DURATION);
-            for took in &self.request_times {
+            counter!(STORE_ERRORS, fleet.iter()).increment(figures.request_errors);
+            let histogram = histogram!(STORE_DURATION, fleet.iter());
+            for took in &figures.request_times {
                 histogram.record(*took);
             }
         }
-        if let Some(is_up) = self.store_up {
-            gauge!(STORE_UP).set(u8::from(is_up));
+        if let Some(is_up) = figures.store_up {
+            gauge!(STORE_UP, fleet.iter()).set(u8::from(is_up));
         }
-        if self.outcomes_dropped > 0 {
-            counter!(DROPPED).increment(self.outcomes_dropped);
+        if figures.outcomes_dropped > 0 || figures.store_up.is_some() {
+            counter!(DROPPED, fleet.iter()).increment(figures.outcomes_dropped);
         }
-        for (label, breaker) in &self.breakers {
-            breaker.publish(label.as_ref());
+        for (name, breaker) in &figures.breakers {
+            let label = name.clone().map_or(OTHER.into(), metrics::SharedString::from);
+            let series = Series([vec![Label::new("breaker", label)], fleet.clone()].concat());
+            // Prometheus sees no increase in a series that begins at 1. Zeros are repeated now and
+            // then, for a recorder that is installed late.
+            let round = self.rounds.entry(name.clone()).or_default();
+            breaker.publish_counters(&series, *round == 0);
+            *round = round.wrapping_add(1);
+            // Counts add up under a shared label; states do not.
+            if name.is_some() {
+                breaker.publish_gauges(&series);
+            }
         }
     }
 }
 
+/// The labels that all of one breaker's series have.
+struct Series(Vec<Label>);
+
+impl Series {
+    fn plain(&self) -> Vec<Label> {
+        self.0.clone()
+    }
+
+    fn with(&self, key: &'static str, value: &'static str) -> Vec<Label> {
+        self.0.iter().cloned().chain([Label::new(key, value)]).collect()
+    }
+}
+
 impl Breaker {
-    fn publish(&self, own_label: Option<&Arc<str>>) {
-        let label =
-            own_label.map_or(OTHER.into(), |name| metrics::SharedString::from(Arc::clone(name)));
-        let counted = |counter| Some(self.counts.get(counter)).filter(|count| *count > 0);
+    fn publish_counters(&self, series: &Series, with_zeros: bool) {
+        let due = |count: u64| (with_zeros || count > 0).then_some(count);
         for (counter, metric, _) in PLAIN {
-            if let Some(count) = counted(counter) {
-                counter!(metric, "breaker" => label.clone()).increment(count);
+            if let Some(count) = due(self.counts.get(counter)) {
+                counter!(metric, series.plain()).increment(count);
             }
         }
         for (counter, metric, outcome) in BY_OUTCOME {
-            if let Some(count) = counted(counter) {
-                counter!(metric, "breaker" => label.clone(), "outcome" => outcome).increment(count);
+            if let Some(count) = due(self.counts.get(counter)) {
+                counter!(metric, series.with("outcome", outcome)).increment(count);
             }
         }
-        for ((state, text), transitions) in STATES.into_iter().zip(self.transitions) {
-            if transitions > 0 {
-                counter!(TRANSITIONS, "breaker" => label.clone(), "state" => text)
-                    .increment(transitions);
-            }
-            // Counts add up under a shared label; states do not.
-            if let Some(current) = self.state.filter(|_| own_label.is_some()) {
-                gauge!(STATE, "breaker" => label.clone(), "state" => text)
-                    .set(u8::from(state == current));
+        for ((_, state), transitions) in STATES.into_iter().zip(self.transitions) {
+            if let Some(count) = due(transitions) {
+                counter!(TRANSITIONS, series.with("state", state)).increment(count);
             }
         }
-        if self.state.is_some() && own_label.is_some() {
-            gauge!(SHARE, "breaker" => label.clone())
-                .set(self.throttling.map_or(1.0, |it| it.share()));
-            for (cause, text) in CAUSES {
-                gauge!(THROTTLE, "breaker" => label.clone(), "cause" => text)
-                    .set(u8::from(self.throttling.is_some_and(|it| it.cause() == cause)));
-            }
+    }
+
+    fn publish_gauges(&self, series: &Series) {
+        let Some((current, throttling)) = self.gauges else { return };
+        for (state, text) in STATES {
+            gauge!(STATE, series.with("state", text)).set(u8::from(Some(state) == current));
+        }
+        gauge!(SHARE, series.plain()).set(throttling.map_or(1.0, |it| it.share()));
+        for (cause, text) in CAUSES {
+            gauge!(THROTTLE, series.with("cause", text))
+                .set(u8::from(throttling.is_some_and(|it| it.cause() == cause)));
         }
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast};
 
 #[cfg(feature = "metrics")]
-use super::metrics::Figures;
+use super::metrics::{Figures, Publisher};
 use crate::fleet::events::{BACKLOG, Event, EventKind, Events};
 use crate::rules::{Counts, Reason, State, Throttling};
 
@@ -21,24 +21,40 @@ const LOG_BACKLOG: usize = 16_384;
 pub(in crate::fleet) struct Reporter {
     listeners: broadcast::Sender<Event>,
     backlog: Mutex<Backlog>,
+    /// Only the reporter's own task takes it.
+    #[cfg(feature = "metrics")]
+    publisher: Mutex<Publisher>,
     has_work: Notify,
     caught_up: Notify,
 }
 
 #[derive(Default)]
 struct Backlog {
-    events: VecDeque<Event>,
-    /// Events that found no room.
+    lines: VecDeque<Line>,
+    /// Lines that found no room.
     missed: u64,
     #[cfg(feature = "metrics")]
     figures: Figures,
 }
 
+enum Line {
+    Event(Event),
+    /// An order that this process has given: the breaker, and what was done by whom.
+    Order(Arc<str>, String),
+}
+
 #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
 impl Reporter {
-    pub(super) fn new() -> Self {
-        let (backlog, has_work, caught_up) = Default::default();
-        Self { listeners: broadcast::Sender::new(BACKLOG), backlog, has_work, caught_up }
+    /// `fleet` is the name that labels its metrics.
+    pub(super) fn new(fleet: Option<Arc<str>>) -> Self {
+        Self {
+            listeners: broadcast::Sender::new(BACKLOG),
+            backlog: Mutex::default(),
+            #[cfg(feature = "metrics")]
+            publisher: Publisher::named(fleet).into(),
+            has_work: Notify::new(),
+            caught_up: Notify::new(),
+        }
     }
 
     pub fn subscribe(&self) -> Events {
@@ -48,22 +64,31 @@ impl Reporter {
     pub fn event(&self, event: Event) {
         // It fails only when nobody is listening.
         let _ = self.listeners.send(event.clone());
-        let mut backlog = self.backlog.lock();
         #[cfg(feature = "metrics")]
-        backlog.figures.add_event(&event);
-        if backlog.events.len() < LOG_BACKLOG {
-            backlog.events.push_back(event);
+        self.backlog.lock().figures.add_event(&event);
+        self.add_line(Line::Event(event));
+    }
+
+    /// This process has given `breaker` an order. Listeners hear only of what that changes.
+    pub fn order(&self, breaker: &Arc<str>, action: String) {
+        self.add_line(Line::Order(Arc::clone(breaker), action));
+    }
+
+    fn add_line(&self, line: Line) {
+        let mut backlog = self.backlog.lock();
+        if backlog.lines.len() < LOG_BACKLOG {
+            backlog.lines.push_back(line);
         } else {
             backlog.missed += 1;
         }
         self.has_work.notify_one();
     }
 
-    /// A breaker's state, and what it has counted since the last time.
+    /// A breaker's state if it is known, and what it has counted since the last time.
     pub fn breaker(
         &self,
         name: &Arc<str>,
-        state: State,
+        state: Option<State>,
         throttling: Option<Throttling>,
         counts: &Counts,
     ) {
@@ -116,14 +141,16 @@ impl Reporter {
 
     pub(super) fn report(&self) {
         let backlog = std::mem::take(&mut *self.backlog.lock());
-        let missed =
-            (backlog.missed > 0).then(|| Event::of_worker(EventKind::Missed(backlog.missed)));
+        let missed = Line::Event(Event::of_worker(EventKind::Missed(backlog.missed)));
         // A subscriber or a recorder that panics must not end the task.
-        for event in backlog.events.iter().chain(&missed) {
-            let _ = catch_unwind(AssertUnwindSafe(|| log(event)));
+        for line in backlog.lines.iter().chain((backlog.missed > 0).then_some(&missed)) {
+            let _ = catch_unwind(AssertUnwindSafe(|| match line {
+                Line::Event(event) => log(event),
+                Line::Order(breaker, action) => tracing::warn!(breaker = &**breaker, "{action}"),
+            }));
         }
         #[cfg(feature = "metrics")]
-        let _ = catch_unwind(AssertUnwindSafe(|| backlog.figures.publish()));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.publisher.lock().publish(&backlog.figures)));
     }
 }
 
@@ -161,6 +188,9 @@ fn log(event: &Event) {
         }
         EventKind::PolicyMismatch(theirs) => {
             tracing::warn!(breaker, ?theirs, "another worker has another policy");
+        }
+        EventKind::SettingsIgnored(why) => {
+            tracing::warn!(breaker, why, "this worker ignores some live settings");
         }
         EventKind::Missed(events) => tracing::warn!(events, "the log fell behind"),
     }

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use reqwest::StatusCode;
 
-use crate::call::{BoxError, Judgement, sources};
+use crate::call::{BoxError, Breakage, Judgement, Label, sources};
 use crate::clock::Clock;
 use crate::fleet::Breaker;
 use crate::http::judge::Judge;
@@ -101,9 +101,20 @@ impl ErrorKind {
     pub(in crate::http) fn judge(self, judge: &Judge, clock: &dyn Clock) -> Judgement {
         match self {
             Self::InvalidRequest => Judgement::IGNORED,
-            Self::TimedOut(phase) if phase.is_before_sending() => judge.case(Case::Timeout),
+            Self::TimedOut(phase) if phase.is_before_sending() => {
+                Judgement { label: Label::ConnectTimedOut, ..judge.case(Case::Timeout) }
+            }
             Self::TimedOut(_) => judge.timeout(clock),
-            _ => judge.case(Case::Transport).retry_only_if(self.phase().is_some()),
+            _ => {
+                let how = match self.phase() {
+                    Some(Phase::Dns) => Breakage::Dns,
+                    Some(Phase::Connect) => Breakage::Connect,
+                    Some(Phase::Tls) => Breakage::Tls,
+                    _ => Breakage::Transport,
+                };
+                let judgement = judge.case(Case::Transport).retry_only_if(self.phase().is_some());
+                Judgement { label: Label::Broken(how), ..judgement }
+            }
         }
     }
 

@@ -44,6 +44,7 @@ impl BreakerHash {
             match field.split_once(':') {
                 Some(("bucket", start)) => reading.buckets.extend(read_bucket(start, value)),
                 Some(("policy", policy)) => reading.policies.extend(read_policy(policy, value)),
+                None if field == "backup" => reading.backup = read_memo(value),
                 None if field == "run" => reading.run = read_streak(value).unwrap_or_default(),
                 None if field == "memo" => reading.memo = read_memo(value),
                 _ => {}

@@ -38,6 +38,14 @@ impl Keys {
         format!("{}index", self.prefix)
     }
 
+    pub fn journal(&self, name: &str) -> String {
+        format!("{}journal/{name}", self.prefix)
+    }
+
+    pub fn journal_index(&self) -> String {
+        format!("{}journals", self.prefix)
+    }
+
     /// A key in one of `slots` that holds nothing, for trying out a server.
     pub fn scratch_in(&self, slots: &RangeInclusive<u16>) -> Option<String> {
         let mut keys = (0..MAX_SCRATCH_KEYS).map(|nth| format!("{}check/{nth}", self.prefix));

@@ -20,6 +20,7 @@ mod discovery;
 mod endpoint;
 mod fault;
 mod hash;
+mod journal;
 mod keys;
 mod location;
 mod messages;

@@ -25,6 +25,9 @@ pub(super) static SYNC: LazyLock<Script> = LazyLock::new(|| {
 pub(super) static SWAP: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[PRELUDE, include_str!("../../../lua/swap.lua")]));
 
+pub(super) static JOURNAL: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[include_str!("../../../lua/journal.lua")]));
+
 pub(super) static INDEX: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[include_str!("../../../lua/index.lua")]));
 

@@ -17,12 +17,16 @@ use super::request::{Operation, Request};
 use super::router::Router;
 use super::script::{self, NO_ARGS, Script, TimeSource};
 use super::series::{Changes, Seen, SeenBreakers};
-use super::{batch, check, subscription};
+use super::{batch, check, journal, subscription};
 use crate::rules::millis;
-use crate::store::{Announcement, Batch, Reading, Store, StoreError, Swap, Swapped};
+use crate::store::{
+    Announcement, Batch, JournalReply, JournalRequest, Reading, Store, StoreError, Swap, Swapped,
+};
 
 /// How long a swap waits for the index, so that a process which exits next has sent the entry.
 const INDEX_WAIT: Duration = Duration::from_millis(25);
+/// The same for a journal's index. No caller waits for a journal.
+const JOURNAL_INDEX_WAIT: Duration = Duration::from_millis(500);
 /// How long an update of the index goes on in the background.
 const INDEX_TIMEOUT: Duration = Duration::from_secs(3);
 /// Redis copies an announcement for each subscriber, so a record of more bytes is left out of it.
@@ -89,13 +93,12 @@ impl RedisStore {
 
     /// Starts to update the index, unless `expiry` is 0.
     fn relist(&self, breaker: &str, expiry: u64) -> Option<JoinHandle<Result<(), Elapsed>>> {
-        let update = || self.clone().update_index(breaker.into(), expiry);
+        let update = || self.clone().update_index(self.0.keys.index(), breaker.into(), expiry);
         (expiry > 0).then(|| tokio::spawn(timeout(INDEX_TIMEOUT, update())))
     }
 
-    async fn update_index(self, breaker: String, expiry: u64) {
-        let Inner { keys, router, time, .. } = &*self.0;
-        let key = keys.index();
+    async fn update_index(self, key: String, breaker: String, expiry: u64) {
+        let Inner { router, time, .. } = &*self.0;
         let update = script::INDEX.run::<()>(
             router,
             time,
@@ -105,6 +108,21 @@ impl RedisStore {
         );
         // If it fails, the breaker is listed when it is next used.
         let _ = update.await;
+    }
+
+    async fn read_index(&self, key: &str) -> Result<Vec<String>, StoreError> {
+        let mut command = redis::cmd("ZRANGE");
+        command.arg(key).arg(0).arg(-1);
+        let reply = self.0.router.send(key, Request::new(&command, Operation::BulkRead)).await;
+        let reply = reply.map_err(|fault| match fault.kind {
+            Kind::WrongType => Fault::new(
+                Kind::WrongType,
+                "the list of breakers is unreadable; it is rebuilt as they are used",
+            ),
+            _ => fault,
+        })?;
+        let names: Vec<Vec<u8>> = redis::from_redis_value(reply).map_err(Fault::from)?;
+        Ok(names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect())
     }
 
     async fn read(&self, breaker: &str, operation: Operation) -> Result<Reading, StoreError> {
@@ -148,8 +166,9 @@ impl RedisStore {
         let keep_for = swap.keep_for.map(|time| millis(time).to_string()).unwrap_or_default();
         let channel = if swap.announce { self.0.keys.channel() } else { String::new() };
         let database = self.0.router.database().filter(|_| swap.body.len() <= MAX_ANNOUNCED_RECORD);
-        let args =
-            (expected, swap.epoch, &swap.body, keep_for, channel, breaker, swap.repair, database);
+        let backup = swap.backup.as_ref().map(|it| format!("{} {}", it.serial, it.body));
+        let record = (expected, swap.epoch, &swap.body, backup.unwrap_or_default());
+        let args = (record, keep_for, channel, breaker, swap.repair, database);
         let reply = self.run(&script::SWAP, breaker, args, Operation::Write).await?;
         self.take_whole(breaker, reply).await
     }
@@ -186,19 +205,28 @@ impl Store for RedisStore {
     }
 
     async fn list(&self) -> Result<Vec<String>, StoreError> {
-        let key = self.0.keys.index();
-        let mut command = redis::cmd("ZRANGE");
-        command.arg(&key).arg(0).arg(-1);
-        let reply = self.0.router.send(&key, Request::new(&command, Operation::BulkRead)).await;
-        let reply = reply.map_err(|fault| match fault.kind {
-            Kind::WrongType => Fault::new(
-                Kind::WrongType,
-                "the list of breakers is unreadable; it is rebuilt as they are used",
-            ),
-            _ => fault,
-        })?;
-        let names: Vec<Vec<u8>> = redis::from_redis_value(reply).map_err(Fault::from)?;
-        Ok(names.into_iter().filter_map(|name| String::from_utf8(name).ok()).collect())
+        self.read_index(&self.0.keys.index()).await
+    }
+
+    async fn journal(
+        &self,
+        breaker: &str,
+        request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        let Inner { keys, router, time, .. } = &*self.0;
+        let (key, args) = (keys.journal(breaker), journal::arguments(request));
+        let (now, won, expiry, sections): (_, _, _, Vec<journal::Section>) =
+            script::JOURNAL.run(router, time, &key, args, journal::operation(request)).await?;
+        if won && request.list {
+            let update = self.clone().update_index(keys.journal_index(), breaker.into(), expiry);
+            // The index may be on another shard, whose trouble must not fail this request.
+            let _ = timeout(JOURNAL_INDEX_WAIT, tokio::spawn(timeout(INDEX_TIMEOUT, update))).await;
+        }
+        Ok(JournalReply::new(now, won, journal::entries(request, &sections)))
+    }
+
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        self.read_index(&self.0.keys.journal_index()).await
     }
 
     async fn check(&self) -> Result<(), StoreError> {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fleetbreak::store::{
-    Announcement, Batch, BoxStream, Reading, Record, Swap, Swapped, async_trait,
+    Announcement, Batch, BoxStream, JournalReply, JournalRequest, Reading, Record, Swap, Swapped,
+    async_trait,
 };
 use fleetbreak::{RedisStore, Store, StoreError};
 use parking_lot::Mutex;
@@ -134,6 +135,18 @@ impl Store for JobStore {
 
     async fn list(&self) -> Result<Vec<String>, StoreError> {
         self.store.list().await
+    }
+
+    async fn journal(
+        &self,
+        breaker: &str,
+        request: &JournalRequest,
+    ) -> Result<JournalReply, StoreError> {
+        self.store.journal(breaker, request).await
+    }
+
+    async fn journals(&self) -> Result<Vec<String>, StoreError> {
+        self.store.journals().await
     }
 
     async fn check(&self) -> Result<(), StoreError> {

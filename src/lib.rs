@@ -33,17 +33,18 @@ pub mod tower;
 pub use call::{Group, Repeat};
 pub use clock::{Clock, ManualClock};
 pub use fleet::{
-    Action, ActionKind, Breaker, CallError, Delivery, Error, Event, EventKind, Events,
-    FailureCount, Fleet, FleetBuilder, Force, Health, History, Incident, Latency, LiveChange,
-    LiveSettings, Minute, Operator, Origin, Permit, Setting, ShadowReport, Snapshot, Worker,
-    Workers,
+    Action, ActionKind, Breaker, CallError, Cost, Delivery, Error, Event, EventKind, Events,
+    FailureCount, Fleet, FleetBuilder, Force, Health, History, Incident, Latency, LimitUse,
+    LiveChange, LiveSettings, Minute, Operator, Origin, Permit, Setting, ShadowReport, Snapshot,
+    Worker, Workers,
 };
 pub use policy::{
-    Consistency, Policy, PolicyBuilder, PolicyError, PolicyErrorKind, Retry, Settings,
+    Consistency, Policy, PolicyBuilder, PolicyError, PolicyErrorKind, Quota, Retry, Settings,
     SettingsError, SettingsErrorKind, Trip, Window, parse_duration,
 };
 pub use rules::{
-    Counts, Outcome, Reason, Refusal, Rejected, State, ThrottleCause, Throttling, Transition,
+    Counts, Outcome, Priority, Reason, Refusal, Rejected, State, ThrottleCause, Throttling,
+    Transition,
 };
 #[cfg(feature = "redis")]
 pub use store::redis::RedisStore;

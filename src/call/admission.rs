@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::judgement::{Judgement, Label};
 use super::nesting::{Inner, Outer, Seat};
 use crate::clock::Clock;
-use crate::fleet::{Breaker, Delivery, Note, Permit};
+use crate::fleet::{Breaker, Delivery, Entry, Note, Permit};
 use crate::policy::Limits;
 use crate::rules::{Outcome, Rejected};
 
@@ -24,7 +24,7 @@ impl Seat {
     fn take(breaker: &Breaker, limit: Option<usize>) -> Result<Self, Rejected> {
         let mut seat = Self { place: None, as_inner: Inner::join(breaker.bulkhead()) };
         if let Some(limit) = limit.filter(|_| !seat.has_place()) {
-            seat.place = breaker.bulkhead().enter(limit);
+            seat.place = breaker.bulkhead().enter(limit, breaker.terms().priority);
             if seat.place.is_none() {
                 breaker.note(Note::BulkheadFull);
                 return Err(Rejected::BULKHEAD_FULL);
@@ -57,21 +57,38 @@ impl Admission {
     #[inline(always)]
     pub fn try_first(breaker: &Breaker, limits: &Limits) -> Option<Result<Self, Rejected>> {
         match Seat::take(breaker, limits.max_concurrent) {
+            // What the attempt around it has paid for must not be paid again.
+            Ok(seat) if seat.as_inner.is_some() && breaker.has_limits() => None,
             Ok(seat) => Some(breaker.try_acquire()?.map(|permit| Self::new(permit, seat, false))),
             Err(rejected) => Some(Err(rejected)),
         }
     }
 
-    /// The same if it is not.
-    pub async fn first(breaker: &Breaker, limits: &Limits) -> Result<Self, Rejected> {
-        let seat = Seat::take_now(breaker, limits)?;
-        Ok(Self::new(breaker.acquire().await?, seat, false))
+    /// The same if it is not. It may queue for a quota or a place, but no longer than `time_left`.
+    pub async fn first(
+        breaker: &Breaker,
+        limits: &Limits,
+        time_left: Duration,
+    ) -> Result<Self, Rejected> {
+        Self::ask(breaker, limits, Entry { time_left, ..Entry::FIRST }).await
     }
 
     /// Asks for a later attempt, which spends the fleet's retry budget.
-    pub(super) async fn retry(breaker: &Breaker, limits: &Limits) -> Result<Self, Rejected> {
+    pub(super) async fn retry(
+        breaker: &Breaker,
+        limits: &Limits,
+        time_left: Duration,
+    ) -> Result<Self, Rejected> {
+        Self::ask(breaker, limits, Entry { time_left, ..Entry::RETRY }).await
+    }
+
+    async fn ask(breaker: &Breaker, limits: &Limits, mut entry: Entry) -> Result<Self, Rejected> {
         let seat = Seat::take_now(breaker, limits)?;
-        Ok(Self::new(breaker.acquire_retry().await?, seat, true))
+        if let Some(inner) = &seat.as_inner {
+            entry.has_place = Some(inner.has_place());
+            entry.is_paid_for = !entry.is_retry && inner.is_first();
+        }
+        Ok(Self::new(breaker.acquire_as(entry).await?, seat, entry.is_retry))
     }
 
     /// Until what this returns is dropped, calls on the same breaker are part of this one.
@@ -83,7 +100,7 @@ impl Admission {
     /// Takes a place, if this has none of its own and borrows none.
     pub(super) fn hold_place(&mut self) {
         if !self.seat.has_place() {
-            self.seat.place = self.permit.bulkhead().enter(usize::MAX);
+            self.seat.place = Some(self.permit.bulkhead().enter_anyway());
         }
     }
 
@@ -91,6 +108,7 @@ impl Admission {
     #[cfg(any(feature = "http", feature = "tower"))]
     pub fn release_place(&mut self) {
         self.seat.place = None;
+        drop(self.permit.take_place());
         if let Some(inner) = &mut self.seat.as_inner {
             inner.return_place();
         }
@@ -132,7 +150,7 @@ impl Admission {
         }
         self.as_outer.end(judgement);
         let is_handed_over = self.seat.as_inner.as_ref().is_some_and(|it| it.hand_over(judgement));
-        self.as_outer.leave(&mut self.seat);
+        self.as_outer.leave(&mut self.seat, &mut self.permit);
         if judgement.outcome == Outcome::Failure || judgement.is_overload {
             self.label_in_words(judgement.label);
         }
@@ -157,9 +175,9 @@ impl Admission {
         self.permit.is_probe().then(|| self.permit.sequel())
     }
 
-    /// Its own place in the bulkhead, for a reply that goes on after it has been reported.
-    pub fn take_place(&mut self) -> Option<crate::fleet::Place> {
-        self.seat.place.take()
+    /// Its own places, for a reply that goes on after it has been reported.
+    pub fn take_places(&mut self) -> Box<dyn Send + Sync> {
+        Box::new((self.seat.place.take(), self.permit.take_place()))
     }
 
     /// For a late result of a call that has been reported already.

@@ -38,6 +38,19 @@ impl Attempt {
         attempt
     }
 
+    /// The same, if it has yet to be admitted. Time in a queue comes out of its deadline.
+    #[cfg(feature = "tower")]
+    pub async fn ask_for_only(
+        breaker: &crate::fleet::Breaker,
+        limits: &Limits,
+    ) -> Result<Self, crate::rules::Rejected> {
+        let (clock, asked_at) = (breaker.clock(), breaker.clock().now());
+        let admission = Admission::first(breaker, limits, limits.deadline()).await?;
+        let queued = if breaker.has_limits() { clock.now() - asked_at } else { Duration::ZERO };
+        let deadline = limits.deadline.map(|deadline| deadline.saturating_sub(queued));
+        Ok(Self::only(admission, &Limits { deadline, ..*limits }))
+    }
+
     #[inline(always)]
     pub(super) fn starting(now: Duration, limit: Option<Duration>, admission: Admission) -> Self {
         let alarm = limit.map(|limit| Alarm::at(now.saturating_add(limit)));

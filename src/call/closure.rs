@@ -92,11 +92,11 @@ impl<M: Send + Sync> Group<M> {
         F: Future<Output = Result<T, E>> + Send,
     {
         let members = self.members();
-        let limits: Vec<_> = members.iter().map(|(breaker, _)| repeat.limits(breaker)).collect();
+        let handles = self.handles().map(|(breaker, _)| (repeat.limits(&breaker), breaker));
+        let handles: Vec<_> = handles.collect();
         async move {
             let route = {
-                let targets = members.iter().zip(&limits);
-                let targets = targets.map(|((breaker, _), limits)| Target { breaker, limits });
+                let targets = handles.iter().map(|(limits, breaker)| Target { breaker, limits });
                 Route::among(self.order(), targets)
             };
             let start = |member: usize| work(&members[member].1);

@@ -2,7 +2,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::order::{MAX_MEMBERS, Order};
-use crate::fleet::{Breaker, Error};
+use crate::fleet::{Breaker, Cost, Error, Terms};
+use crate::rules::Priority;
 
 /// Dependencies that can stand in for one another. Each *member* is a breaker, and a `T` with which
 /// to call what is behind it, such as a connection pool. A group is cheap to clone.
@@ -30,7 +31,10 @@ use crate::fleet::{Breaker, Error};
 /// assert_eq!(price.await?, 1290);
 /// # Ok(()) }
 /// ```
-pub struct Group<T>(Arc<Shared<T>>);
+pub struct Group<T> {
+    shared: Arc<Shared<T>>,
+    terms: Terms,
+}
 
 struct Shared<T> {
     members: Vec<(Breaker, T)>,
@@ -71,22 +75,43 @@ impl<T> Group<T> {
                 return invalid(format!("cannot have the breaker {name:?} of another fleet"));
             }
         }
-        Ok(Self(Arc::new(Shared { members, order })))
+        Ok(Self { shared: Arc::new(Shared { members, order }), terms: Terms::default() })
+    }
+
+    /// The same group, whose calls have this `priority`. See [`Breaker::with`].
+    #[must_use]
+    pub fn with(&self, priority: Priority) -> Self {
+        let mut group = self.clone();
+        group.terms.priority = priority;
+        group
+    }
+
+    /// The same group, each of whose attempts spends `cost` at its member. See [`Breaker::cost`].
+    #[must_use]
+    pub fn cost(&self, cost: impl Into<Cost>) -> Self {
+        let mut group = self.clone();
+        group.terms.cost = cost.into();
+        group
+    }
+
+    /// Each member, with a handle that has the group's priority and cost.
+    pub(crate) fn handles(&self) -> impl Iterator<Item = (Breaker, &T)> {
+        self.members().iter().map(|(breaker, member)| (breaker.on(&self.terms), member))
     }
 
     /// The members, as they were listed.
     pub fn members(&self) -> &[(Breaker, T)] {
-        &self.0.members
+        &self.shared.members
     }
 
     pub(crate) fn order(&self) -> &Order {
-        &self.0.order
+        &self.shared.order
     }
 }
 
 impl<T> Clone for Group<T> {
     fn clone(&self) -> Self {
-        Self(Arc::clone(&self.0))
+        Self { shared: Arc::clone(&self.shared), terms: self.terms.clone() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Calls that are made inside an attempt on the same breaker.
 //!
 //! A command may call an HTTP client that has the same name. The two are one call to the dependency,
-//! so they have one place in its bulkhead, one outcome and one series of retries. The outer attempt
+//! so they have one place, one charge, one outcome and one series of retries. The outer attempt
 //! reports that outcome, since it may be the probe, but goes by what the inner call has seen.
 //!
 //! An attempt that makes several calls is not one call. It lends its place to one at a time, and
@@ -13,7 +13,7 @@ use std::thread::LocalKey;
 use parking_lot::Mutex;
 
 use super::judgement::Judgement;
-use crate::fleet::{Bulkhead, CallStack, Mark, Place};
+use crate::fleet::{Bulkhead, CallStack, Grant, Mark, Permit, Place};
 use crate::rules::Outcome;
 
 thread_local! {
@@ -49,8 +49,8 @@ struct Shared {
     calls: u32,
     has_retried: bool,
     is_place_lent: bool,
-    /// The attempt's seat, if it has ended while its place was lent.
-    left_behind: Option<Seat>,
+    /// The attempt's seat and its place in the fleet, if it has ended while they were lent.
+    left_behind: Option<(Seat, Option<Grant>)>,
     /// What the only call so far has made of its latest result.
     handed_over: Option<Judgement>,
     has_outer_ended: bool,
@@ -87,9 +87,9 @@ impl Outer {
     /// Gives up `seat`, unless a call inside has its place, as a response that is still being read
     /// does. That call then keeps it.
     #[inline(always)]
-    pub fn leave(&self, seat: &mut Seat) {
+    pub fn leave(&self, seat: &mut Seat, permit: &mut Permit) {
         if let Some(shared) = &self.shared {
-            shared.lock().keep_if_lent(seat);
+            shared.lock().keep_if_lent(seat, permit);
         }
         seat.place = None;
         seat.as_inner = None;
@@ -98,9 +98,9 @@ impl Outer {
 
 impl Shared {
     #[cold]
-    fn keep_if_lent(&mut self, seat: &mut Seat) {
+    fn keep_if_lent(&mut self, seat: &mut Seat, permit: &mut Permit) {
         if self.is_place_lent {
-            self.left_behind = Some(std::mem::take(seat));
+            self.left_behind = Some((std::mem::take(seat), permit.take_place()));
         }
     }
 
@@ -150,6 +150,11 @@ impl Inner {
     #[inline]
     pub fn has_place(&self) -> bool {
         self.has_place
+    }
+
+    /// Whether no call inside the attempt has been admitted yet.
+    pub fn is_first(&self) -> bool {
+        self.shared.lock().calls == 0
     }
 
     pub fn return_place(&mut self) {

@@ -27,18 +27,19 @@ pub(crate) struct Target<'a> {
 
 impl Target<'_> {
     /// What a first attempt would be turned away with now. That is not counted as a rejection.
-    fn would_reject(self) -> Option<Rejected> {
-        let is_full = |limit| self.breaker.bulkhead().enter(limit).is_none();
+    fn would_reject(self, time_left: Duration) -> Option<Rejected> {
+        let is_full =
+            |limit| self.breaker.bulkhead().enter(limit, self.breaker.terms().priority).is_none();
         match self.limits.max_concurrent.is_some_and(is_full) {
             true => Some(Rejected::BULKHEAD_FULL),
-            false => self.breaker.would_reject(),
+            false => self.breaker.would_reject(time_left),
         }
     }
 
-    async fn admit(self) -> Result<Admission, Rejected> {
+    async fn admit(self, time_left: Duration) -> Result<Admission, Rejected> {
         match Admission::try_first(self.breaker, self.limits) {
             Some(decided) => decided,
-            None => Admission::first(self.breaker, self.limits).await,
+            None => Admission::first(self.breaker, self.limits, time_left).await,
         }
     }
 }
@@ -48,7 +49,7 @@ pub(crate) struct Route<'a> {
     target: Target<'a>,
     /// Boxed, so that a call to one breaker stays small.
     tour: Option<Box<Tour<'a>>>,
-    /// When the first attempt began.
+    /// When the first attempt began, or began to queue.
     began: Moment,
     made: u32,
 }
@@ -120,6 +121,7 @@ impl<'a> Route<'a> {
 
     /// The same in any other case.
     pub(super) async fn first(&mut self, work: &mut impl Work) -> Result<Attempt, Rejected> {
+        self.began = self.clock().now().into();
         let admission = match self.move_on().await {
             Ok(admission) => Ok(admission),
             // The call is rejected by the member that will be back first, and counts there.
@@ -127,12 +129,16 @@ impl<'a> Route<'a> {
                 self.turn_to(declined.map_or(0, |it| it.member));
                 match declined {
                     Some(Declined { was_asked: true, rejected, .. }) => Err(rejected),
-                    _ => self.target.admit().await,
+                    _ => self.target.admit(self.time_left()).await,
                 }
             }
         };
         work.aim(self.member(), false);
-        Ok(self.begin_first(admission?))
+        // A wait for the store is the breaker's own, but a wait in a queue is part of the call.
+        Ok(match self.target.breaker.has_limits() {
+            true => self.begin_late_first(work, admission?),
+            false => self.begin_first(admission?),
+        })
     }
 
     /// Begins the attempt that follows one which has ended with this `judgement`, if one may.
@@ -148,7 +154,7 @@ impl<'a> Route<'a> {
         self.heard(last, &judgement);
         self.end_tour_if(work.must_stay());
         if let Ok(admission) = self.move_on().await {
-            return Some(self.begin_another_first(work, admission));
+            return Some(self.begin_late_first(work, admission));
         }
 
         let member = self.member_to_retry()?;
@@ -164,7 +170,7 @@ impl<'a> Route<'a> {
         self.clock().sleep_until(self.clock().now().saturating_add(wait)).await;
 
         work.aim(member, false);
-        let admission = Admission::retry(breaker, limits).await;
+        let admission = Admission::retry(breaker, limits, self.time_left()).await;
         Some(self.begin(admission.inspect_err(|it| work.retry_rejected(*it)).ok()?))
     }
 
@@ -172,18 +178,19 @@ impl<'a> Route<'a> {
     ///
     /// The slow one's budget pays for it, since a member that is only a spare has earned none.
     pub(super) async fn hedge(&mut self, work: &mut impl Work) -> Option<Attempt> {
-        let slow = self.target;
+        // A hedge that has to queue would come too late, and take another call's turn.
+        let (slow, no_wait) = (self.target, Duration::ZERO);
         self.end_tour_if(work.must_stay());
-        let other = self.tour.as_mut().and_then(|tour| tour.next_willing(&mut None));
-        let is_possible = other.is_some() || slow.would_reject().is_none();
+        let other = self.tour.as_mut().and_then(|tour| tour.next_willing(no_wait, &mut None));
+        let is_possible = other.is_some() || slow.would_reject(no_wait).is_none();
         if !is_possible || self.time_left().is_zero() || !slow.breaker.spend_on_hedge() {
             return None;
         }
         let member = other.unwrap_or(self.member());
-        let admission = self.target_of(member).admit().await.ok()?;
+        let admission = self.target_of(member).admit(no_wait).await.ok()?;
         self.turn_to(member);
         tracing::debug!(breaker = self.target.breaker.name(), "hedging");
-        Some(self.begin_another_first(work, admission))
+        Some(self.begin_late_first(work, admission))
     }
 
     /// Hears how an attempt at `member` has gone. A call does not come back to one that has asked
@@ -225,11 +232,12 @@ impl<'a> Route<'a> {
     /// back soonest.
     async fn move_on(&mut self) -> Result<Admission, Option<Declined>> {
         let mut soonest = None;
-        while let Some(tour) = &mut self.tour
-            && let Some(member) = tour.next_willing(&mut soonest)
+        while let time_left = self.time_left()
+            && let Some(tour) = &mut self.tour
+            && let Some(member) = tour.next_willing(time_left, &mut soonest)
         {
             tour.ahead.pop_front();
-            match tour.members[member].admit().await {
+            match tour.members[member].admit(time_left).await {
                 Ok(admission) => {
                     self.turn_to(member);
                     return Ok(admission);
@@ -275,8 +283,8 @@ impl<'a> Route<'a> {
         Attempt::starting(now, self.time_limit(Duration::ZERO), admission)
     }
 
-    /// For an attempt that counts in its breaker's window, although it is not its call's first.
-    fn begin_another_first(&mut self, work: &mut impl Work, admission: Admission) -> Attempt {
+    /// For an attempt that counts in its breaker's window, although its call has used some time.
+    fn begin_late_first(&mut self, work: &mut impl Work, admission: Admission) -> Attempt {
         let is_hurried = self.time_limit(self.spent()) < self.time_limit(Duration::ZERO);
         work.aim(self.member(), is_hurried);
         self.begin(admission)
@@ -324,10 +332,16 @@ impl<'a> Route<'a> {
 
 impl Tour<'_> {
     /// Skips the members ahead that would turn the call away, and gives the first that would not.
-    fn next_willing(&mut self, soonest: &mut Option<Declined>) -> Option<usize> {
+    fn next_willing(
+        &mut self,
+        time_left: Duration,
+        soonest: &mut Option<Declined>,
+    ) -> Option<usize> {
         loop {
             let member = *self.ahead.front()?;
-            let Some(rejected) = self.members[member].would_reject() else { return Some(member) };
+            let Some(rejected) = self.members[member].would_reject(time_left) else {
+                return Some(member);
+            };
             Declined { member, rejected, was_asked: false }.keep_sooner(soonest);
             self.ahead.pop_front();
         }

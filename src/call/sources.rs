@@ -48,6 +48,7 @@ pub(crate) fn announcing(error: &dyn Error, print: impl FnOnce() -> fmt::Result)
 pub(crate) fn headline(rejected: Rejected) -> &'static str {
     match rejected.refusal() {
         crate::rules::Refusal::BulkheadFull => "the bulkhead rejected the call",
+        refusal if refusal.is_limit() => "a limit of the fleet rejected the call",
         _ => "the circuit breaker rejected the call",
     }
 }

@@ -8,6 +8,8 @@ use super::cache::CacheKey;
 use super::definition::Command;
 use super::error::Cause;
 use crate::call::BoxError;
+use crate::fleet::{Cost, Terms};
+use crate::rules::Priority;
 
 /// A command for one-off use. `work` is called once for each attempt, and may borrow.
 ///
@@ -99,6 +101,7 @@ pub struct FnCommand<'a, T, E, W, B = fn(Cause) -> Ready<Result<T, E>>> {
     is_bad_request: fn(&E) -> bool,
     failure_label: fn(&E) -> Option<&'static str>,
     deadline: Option<Duration>,
+    terms: Terms,
     cache_key: Option<CacheKey<T>>,
 }
 
@@ -113,6 +116,7 @@ impl<'a, T, E, W> FnCommand<'a, T, E, W> {
             is_bad_request: |_| false,
             failure_label: |_| None,
             deadline: None,
+            terms: Terms::default(),
             cache_key: None,
         }
     }
@@ -134,6 +138,7 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
             is_bad_request: self.is_bad_request,
             failure_label: self.failure_label,
             deadline: self.deadline,
+            terms: self.terms,
             cache_key: self.cache_key,
         }
     }
@@ -167,6 +172,18 @@ impl<'a, T, E, W, B> FnCommand<'a, T, E, W, B> {
     /// See [`Command::deadline`].
     pub fn deadline(self, time_left: Duration) -> Self {
         Self { deadline: Some(time_left), ..self }
+    }
+
+    /// See [`Command::priority`].
+    pub fn with(mut self, priority: Priority) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// See [`Command::cost`].
+    pub fn cost(mut self, cost: impl Into<Cost>) -> Self {
+        self.terms.cost = cost.into();
+        self
     }
 
     /// See [`Command::cache_key`].
@@ -220,6 +237,14 @@ where
 
     fn deadline(&self) -> Option<Duration> {
         self.deadline
+    }
+
+    fn priority(&self) -> Priority {
+        self.terms.priority
+    }
+
+    fn cost(&self) -> Cost {
+        self.terms.cost.clone()
     }
 
     fn cache_key(&self) -> Option<CacheKey<T>> {

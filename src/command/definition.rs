@@ -3,6 +3,8 @@ use std::time::Duration;
 use super::cache::CacheKey;
 use super::error::Cause;
 use crate::call::BoxError;
+use crate::fleet::Cost;
+use crate::rules::Priority;
 
 /// One call to a dependency. Run it with [`Commands::run`](super::Commands::run).
 ///
@@ -99,6 +101,16 @@ pub trait Command {
     /// With no time left, the work does not run.
     fn deadline(&self) -> Option<Duration> {
         None
+    }
+
+    /// How much it matters, when not every call can be made. Default: normal.
+    fn priority(&self) -> Priority {
+        Priority::Normal
+    }
+
+    /// What each attempt spends of its breaker's [quotas](crate::PolicyBuilder::quota). Default: 1.
+    fn cost(&self) -> Cost {
+        Cost::default()
     }
 
     /// Within a [`RequestScope`](super::RequestScope), commands with the same name, key and output

@@ -10,7 +10,7 @@ use super::log::CommandEvent;
 use super::recorder::Recorder;
 use super::scope::RequestScope;
 use crate::call::{self, Group, Order, Route};
-use crate::fleet::{Breaker, Fleet, Note};
+use crate::fleet::{Breaker, Fleet, Note, Terms};
 use crate::policy::Settings;
 
 /// Runs [`Command`]s. Make one for each process and clone it: clones share settings.
@@ -50,7 +50,8 @@ impl Commands {
         let (scope, clock) = (RequestScope::current(), &**self.0.fleet.clock());
         let mut log = Recorder::start(scope.as_ref(), clock, command.name());
         let result = match self.0.look_up(command.name()) {
-            Ok((ref breaker, ref mut limits)) => {
+            Ok((ref mut breaker, ref mut limits)) => {
+                breaker.set_terms(&terms_of(&command));
                 let member = &mut Member::new(&command, breaker, limits);
                 let mut run = Run { members: slice::from_mut(member), order: None, log: &log };
                 run.cached(scope.as_ref()).await
@@ -82,10 +83,12 @@ impl Commands {
     where
         C: Command<Output: Send, Error: Send> + Send + Sync,
     {
-        let part = |(breaker, member): &'a (Breaker, T)| {
-            (command(member), breaker, self.0.limits_of(breaker))
+        let part = |(breaker, member): (Breaker, &'a T)| {
+            let (command, limits) = (command(member), self.0.limits_of(&breaker));
+            let breaker = breaker.on(&terms_of(&command));
+            (command, breaker, limits)
         };
-        let mut parts: Vec<_> = group.members().iter().map(part).collect();
+        let mut parts: Vec<_> = group.handles().map(part).collect();
         let (order, clock) = (Some(group.order()), &**self.0.fleet.clock());
         async move {
             let members =
@@ -105,6 +108,11 @@ impl fmt::Debug for Commands {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Commands").finish_non_exhaustive()
     }
+}
+
+#[inline]
+fn terms_of(command: &impl Command) -> Terms {
+    Terms { priority: command.priority(), cost: command.cost() }
 }
 
 /// One command on its way in. Each method is a layer, and calls the next.

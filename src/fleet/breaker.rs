@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::{self, TicketGuard};
+use super::admission::{self, Entry, TicketGuard};
 use super::bulkhead::Bulkhead;
 use super::driver::Driven;
 use super::error::{CallError, Error};
@@ -12,10 +12,11 @@ use super::hold::Hold;
 use super::operate;
 use super::permit::{Delivery, Permit};
 use super::snapshot::Snapshot;
+use super::terms::{Cost, Terms};
 use crate::clock::{Clock, block_on};
 use crate::policy::{Layer, Policy};
 use crate::replica::Order;
-use crate::rules::{Outcome, Rejected, State};
+use crate::rules::{Outcome, Priority, Rejected, State};
 
 /// A handle to one circuit that the fleet shares. Get one from
 /// [`Fleet::breaker`](crate::Fleet::breaker); it is cheap to clone.
@@ -25,12 +26,59 @@ use crate::rules::{Outcome, Rejected, State};
 #[derive(Clone)]
 pub struct Breaker {
     inner: Hold,
+    terms: Terms,
 }
 
 impl Breaker {
     #[inline]
     pub(super) fn new(inner: Hold) -> Self {
-        Self { inner }
+        Self { inner, terms: Terms::default() }
+    }
+
+    /// A handle to the same breaker, whose calls have this `priority`.
+    ///
+    /// ```
+    /// # use fleetbreak::{Breaker, Priority};
+    /// # async fn summarize() -> std::io::Result<String> { Ok(String::new()) }
+    /// # async fn nightly(llm: &Breaker) -> anyhow::Result<()> {
+    /// let summary = llm.with(Priority::Low).cost(1_200).call(summarize).await?;
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn with(&self, priority: Priority) -> Self {
+        Self { inner: self.inner.clone(), terms: Terms { priority, ..self.terms.clone() } }
+    }
+
+    /// A handle to the same breaker, each of whose calls spends `cost` of its
+    /// [quotas](crate::PolicyBuilder::quota), in place of 1.
+    #[must_use]
+    pub fn cost(&self, cost: impl Into<Cost>) -> Self {
+        let terms = Terms { priority: self.terms.priority, cost: cost.into() };
+        Self { inner: self.inner.clone(), terms }
+    }
+
+    /// Lays one call's `terms` over this handle's.
+    #[inline]
+    pub(crate) fn set_terms(&mut self, terms: &Terms) {
+        if !terms.are_usual() {
+            self.terms = terms.over(&self.terms);
+        }
+    }
+
+    /// The same, on a clone.
+    pub(crate) fn on(&self, terms: &Terms) -> Self {
+        Self { inner: self.inner.clone(), terms: terms.over(&self.terms) }
+    }
+
+    #[inline]
+    pub(crate) fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// Whether it has a quota or a cap, for which a call may have to queue.
+    #[inline]
+    pub(crate) fn has_limits(&self) -> bool {
+        self.inner.grants().has_limits()
     }
 
     /// Runs `work` unless the circuit rejects it. `Ok` is a success; `Err` or a panic, a failure.
@@ -87,9 +135,9 @@ impl Breaker {
     {
         #[inline(always)]
         async move {
-            let ticket = match admission::try_admit(&self.inner) {
+            let ticket = match admission::try_admit(&self.inner, &self.terms) {
                 Some(decided) => decided?,
-                None => admission::admit_boxed(&self.inner, false).await?,
+                None => admission::admit_boxed(&self.inner, &self.terms, Entry::FIRST).await?,
             };
             let mut guard = TicketGuard::new(&*self.inner, ticket);
             let result = match guard.scope() {
@@ -127,9 +175,9 @@ impl Breaker {
         work: impl FnOnce() -> Result<T, E>,
         classify: impl FnOnce(&Result<T, E>) -> Outcome,
     ) -> Result<T, CallError<E>> {
-        let ticket = match admission::try_admit(&self.inner) {
+        let ticket = match admission::try_admit(&self.inner, &self.terms) {
             Some(decided) => decided?,
-            None => admission::admit_blocking(&self.inner)?,
+            None => admission::admit_blocking(&self.inner, &self.terms)?,
         };
         let mut guard = TicketGuard::new(&*self.inner, ticket);
         let result = match guard.scope() {
@@ -155,7 +203,7 @@ impl Breaker {
         async move {
             match self.try_acquire() {
                 Some(decided) => decided,
-                None => self.acquire_slowly(false).await,
+                None => self.acquire_as(Entry::FIRST).await,
             }
         }
     }
@@ -168,7 +216,8 @@ impl Breaker {
     #[inline]
     pub fn acquire_blocking(&self) -> Result<Permit, Rejected> {
         let block = || {
-            admission::admit_blocking(&self.inner).map(|ticket| Permit::new(&self.inner, ticket))
+            admission::admit_blocking(&self.inner, &self.terms)
+                .map(|ticket| Permit::new(&self.inner, ticket))
         };
         self.try_acquire().unwrap_or_else(block)
     }
@@ -183,14 +232,14 @@ impl Breaker {
     ///
     /// If the circuit rejects it or the budget is spent. Do not retry a rejection.
     pub async fn acquire_retry(&self) -> Result<Permit, Rejected> {
-        self.acquire_slowly(true).await
+        self.acquire_as(Entry::RETRY).await
     }
 
     /// Whether it would turn a call away now, for a caller who can go elsewhere. If so, the call
     /// counts as skipped and not as rejected. If it cannot tell without the store, as when a probe is
     /// due, the answer is no.
-    pub(crate) fn would_reject(&self) -> Option<Rejected> {
-        admission::would_reject(&self.inner)
+    pub(crate) fn would_reject(&self, time_left: Duration) -> Option<Rejected> {
+        admission::would_reject(&self.inner, &self.terms, time_left)
     }
 
     /// Takes one retry out of the fleet's budget, to hedge a slow attempt. Says whether it had one.
@@ -210,17 +259,21 @@ impl Breaker {
 
     /// Whether a retry would be rejected now, so that waiting to make one is pointless.
     pub(crate) fn would_reject_retry(&self) -> bool {
-        admission::would_reject_retry(&self.inner)
+        admission::would_reject_retry(&self.inner, &self.terms)
     }
 
     /// The answer to [`acquire`](Self::acquire), if it is known without a lock or a wait.
     #[inline(always)]
     pub(crate) fn try_acquire(&self) -> Option<Result<Permit, Rejected>> {
-        Some(admission::try_admit(&self.inner)?.map(|ticket| Permit::new(&self.inner, ticket)))
+        Some(
+            admission::try_admit(&self.inner, &self.terms)?
+                .map(|ticket| Permit::new(&self.inner, ticket)),
+        )
     }
 
-    async fn acquire_slowly(&self, is_retry: bool) -> Result<Permit, Rejected> {
-        admission::admit_boxed(&self.inner, is_retry)
+    /// Asks by the way that may wait.
+    pub(crate) async fn acquire_as(&self, entry: Entry) -> Result<Permit, Rejected> {
+        admission::admit_boxed(&self.inner, &self.terms, entry)
             .await
             .map(|ticket| Permit::new(&self.inner, ticket))
     }

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use crate::rules::{Refusal, Rejected};
+use crate::rules::Rejected;
 use crate::store::StoreError;
 
 /// Why a guarded call gave no value.
@@ -52,7 +52,7 @@ impl<E: fmt::Display> fmt::Display for CallError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Rejected(rejected) => rejected.announce(|| match rejected.refusal() {
-                Refusal::BulkheadFull => rejected.refusal().fmt(f),
+                refusal if refusal.is_limit() => rejected.refusal().fmt(f),
                 _ => f.write_str("the circuit breaker rejected the call"),
             }),
             Self::Failed(error) => error.fmt(f),

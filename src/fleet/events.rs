@@ -48,6 +48,9 @@ pub enum EventKind {
     /// [resets](crate::Breaker::reset) it, this worker's own circuit decides. Other breakers are
     /// not affected.
     Unreadable(StoreError),
+    /// The store fails this breaker's quotas and cap for a reason other than an outage, as when it
+    /// has no [`grant`](crate::Store::grant). Until that ends, this worker keeps to its own share.
+    LimitsUnshared(StoreError),
     /// Another worker runs this breaker with another policy: this one, if this release can read it.
     PolicyMismatch(Option<Policy>),
     /// This worker cannot use some of the breaker's [live settings](crate::LiveSettings), for this

@@ -1,11 +1,11 @@
-//! Counters that no rule reads. They travel with the rest, for operators.
+//! Counters that no trip rule reads. They travel with the rest, mostly for operators.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::latency::{self, Latency};
-use crate::rules::{Bucket, Counts};
+use crate::rules::{Bucket, Counts, Mix};
 
 /// Something that happened around a guarded call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,16 +17,26 @@ pub(crate) enum Note {
     CacheHit,
     /// The dependency said that it gets too many calls, as with a 429.
     Overloaded,
+    /// A quota turned the call away.
+    OverQuota,
+    /// The fleet's cap on concurrency did.
+    OverConcurrency,
+    HighPriority,
+    LowPriority,
 }
 
 impl Note {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 10] = [
         Self::TimedOut,
         Self::BulkheadFull,
         Self::FallbackSucceeded,
         Self::FallbackFailed,
         Self::CacheHit,
         Self::Overloaded,
+        Self::OverQuota,
+        Self::OverConcurrency,
+        Self::HighPriority,
+        Self::LowPriority,
     ];
 
     /// Its name among a window's [`Counts`].
@@ -38,6 +48,10 @@ impl Note {
             Self::FallbackFailed => "fallback_failed",
             Self::CacheHit => "cache_hit",
             Self::Overloaded => "overloaded",
+            Self::OverQuota => "over_quota",
+            Self::OverConcurrency => "over_concurrency",
+            Self::HighPriority => Mix::COUNTERS[0],
+            Self::LowPriority => Mix::COUNTERS[1],
         }
     }
 }

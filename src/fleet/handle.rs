@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join, join_all};
 use parking_lot::RwLock;
 
 use super::breaker::Breaker;
@@ -56,12 +56,20 @@ impl Drop for Inner {
         let mut reachable = self.driver.active();
         reachable
             .retain(|it| !it.peek(Replica::progress).is_cut_off() && !client.is_silent(it.name()));
-        block_on(flush(&self.driver, &reachable, client.store_timeout()));
+        let mut limited = self.registry.all();
+        limited.retain(|it| it.grants().get().is_some() && !client.is_silent(it.name()));
+        block_on(flush(&self.driver, &reachable, &limited, client.store_timeout()));
     }
 }
 
-/// Sends the counts and the logbooks of `breakers`, and then lets the log catch up, all within `limit`.
-async fn flush(driver: &Driver<BreakerInner>, breakers: &[Arc<BreakerInner>], limit: Duration) {
+/// Sends the counts and the logbooks of `breakers`, returns what the `limited` hold, and then lets
+/// the log catch up, all within `limit`.
+async fn flush(
+    driver: &Driver<BreakerInner>,
+    breakers: &[Arc<BreakerInner>],
+    limited: &[Arc<BreakerInner>],
+    limit: Duration,
+) {
     let (clock, deadline) = (driver.clock(), driver.clock().now() + limit);
     let sent = breakers.iter().filter_map(|breaker| {
         let round = breaker.flush()?;
@@ -70,7 +78,8 @@ async fn flush(driver: &Driver<BreakerInner>, breakers: &[Arc<BreakerInner>], li
             breaker.flush_journal().await;
         })
     });
-    before(clock, deadline, join_all(sent)).await;
+    let returned = limited.iter().filter_map(|it| Some(Arc::clone(it.grants().get()?).flush()));
+    before(clock, deadline, join(join_all(sent), join_all(returned))).await;
     // A log that is stuck must not hold the program for as long as a store may.
     let deadline = deadline.min(clock.now() + LOG_FLUSH_LIMIT);
     before(clock, deadline, driver.reporter().flush()).await;
@@ -232,7 +241,8 @@ impl Fleet {
         let driver = &self.0.driver;
         if !driver.is_stopped() {
             // One request may be out already, and ours comes after it.
-            flush(driver, &driver.active(), 2 * driver.client().request_limit()).await;
+            let limit = 2 * driver.client().request_limit();
+            flush(driver, &driver.active(), &self.0.registry.all(), limit).await;
         }
     }
 

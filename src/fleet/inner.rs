@@ -13,6 +13,7 @@ use super::driver::{Driven, Driver, Input};
 use super::events::{Event, EventKind};
 use super::extras::{Extras, Note};
 use super::gate::Gate;
+use super::grants::{GrantSlot, Grants};
 use super::identity::Identity;
 use super::journal::{Scribe, Writer};
 use super::settings::Layers;
@@ -27,6 +28,7 @@ pub(super) struct BreakerInner {
     /// Padded, so that neither the lock nor the `Arc`'s counts share a cache line with it.
     gate: CachePadded<Gate<Self>>,
     extras: Extras,
+    grants: GrantSlot,
     layers: Layers,
     bulkhead: Bulkhead,
     name: Arc<str>,
@@ -89,9 +91,10 @@ impl BreakerInner {
         driver: &Arc<Driver<Self>>,
     ) -> Arc<Self> {
         let replica = identity.replica(layers.policy());
-        Arc::new_cyclic(|this| Self {
+        let inner = Arc::new_cyclic(|this| Self {
             gate: CachePadded::new(Gate::new()),
             extras: Extras::default(),
+            grants: GrantSlot::default(),
             layers,
             bulkhead: Bulkhead::default(),
             name: name.into(),
@@ -101,7 +104,9 @@ impl BreakerInner {
             this: Weak::clone(this),
             locked: PerProcess::new(Locked::new(replica, Counts::default(), driver.clock().now())),
             progressed: Notify::new(),
-        })
+        });
+        inner.set_limits(&inner.layers.policy());
+        inner
     }
 
     #[inline]
@@ -112,6 +117,11 @@ impl BreakerInner {
     #[inline]
     pub fn extras(&self) -> &Extras {
         &self.extras
+    }
+
+    #[inline]
+    pub fn grants(&self) -> &GrantSlot {
+        &self.grants
     }
 
     #[inline]
@@ -196,7 +206,14 @@ impl BreakerInner {
     }
 
     pub fn set_policy(&self, policy: Policy) {
-        self.step(|replica, now| replica.handle_policy(policy, now));
+        self.step(|replica, now| {
+            replica.handle_policy(policy, now);
+            self.set_limits(replica.policy());
+        });
+    }
+
+    fn set_limits(&self, policy: &Policy) {
+        self.grants.set_policy(policy, || Grants::new(Arc::clone(&self.name), self.driver.jobs()));
     }
 
     /// Asks for a round at once, if the breaker is in use, and returns it.
@@ -307,6 +324,7 @@ impl BreakerInner {
             }
             Notice::Tuned(tuned) => {
                 self.layers.set_live(&tuned.layer);
+                self.set_limits(locked.replica.policy());
                 let Some(misfit) = &tuned.misfit else { return };
                 (EventKind::SettingsIgnored(misfit.clone()), true)
             }

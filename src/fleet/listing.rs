@@ -23,19 +23,24 @@ pub(super) async fn inspect(
     name: &str,
 ) -> Result<Option<Snapshot>, StoreError> {
     let (reading, journal) = join(look(client, name), read(client, name, Snapshot::SECTIONS)).await;
-    snapshot(name, &reading?, journal.ok().as_ref())
+    Ok(with_limits(client, snapshot(name, &reading?, journal.ok().as_ref())?).await)
 }
 
 /// The same, but the journal is read only if it may have something to add.
 async fn glance(client: &StoreClient, name: &str) -> Result<Option<Snapshot>, StoreError> {
     let reading = look(client, name).await?;
-    match snapshot(name, &reading, None)? {
+    let snapshot = match snapshot(name, &reading, None)? {
         Some(plain) if !plain.is_uneventful() => {
             let journal = read(client, name, Snapshot::SECTIONS).await;
-            snapshot(name, &reading, journal.ok().as_ref())
+            snapshot(name, &reading, journal.ok().as_ref())?
         }
-        plain => Ok(plain),
-    }
+        plain => plain,
+    };
+    Ok(with_limits(client, snapshot).await)
+}
+
+async fn with_limits(client: &StoreClient, snapshot: Option<Snapshot>) -> Option<Snapshot> {
+    Some(snapshot?.with_limits(client).await)
 }
 
 fn snapshot(

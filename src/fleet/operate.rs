@@ -48,7 +48,8 @@ async fn read_in_time(breaker: &Arc<BreakerInner>) -> Result<Snapshot, StoreErro
         reading.policies.retain(|used| !past.contains(&used.policy));
         let policy = owned.peek(|replica| replica.own_policy().clone());
         let own = Own { policy, keys: owned.layers().try_keys() };
-        Snapshot::of_reading(&name, &reading, Some(own), journal.ok().as_ref())
+        let snapshot = Snapshot::of_reading(&name, &reading, Some(own), journal.ok().as_ref())?;
+        Ok(snapshot.with_limits(&client).await)
     };
     if driver.is_stopped() {
         return driver.run(look).await;

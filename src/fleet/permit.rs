@@ -8,6 +8,7 @@ use super::admission::{self, PendingDelivery, TicketGuard};
 use super::bulkhead::Bulkhead;
 use super::driver::Driven;
 use super::extras::Note;
+use super::grants::Grant;
 use super::hold::Hold;
 use super::stack::Mark;
 use crate::clock::{Clock, block_on};
@@ -129,6 +130,11 @@ impl Permit {
         let reported =
             if is_overload { self.0.report_overload(outcome) } else { self.0.report(outcome) };
         Delivery(pause.and_then(|pause| admission::back_off(self.0.breaker(), pause)).or(reported))
+    }
+
+    /// The call's place under the fleet's cap, if it has one, to be given up at another time.
+    pub(crate) fn take_place(&mut self) -> Option<Grant> {
+        self.0.take_place()
     }
 
     /// Ends the call as dropping the permit would.

@@ -3,6 +3,8 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
+use super::driver::StoreClient;
+use super::grants::{LimitUse, read_limits};
 use super::journal::{FailureCount, Section, ShadowReport, Worker, Workers};
 use super::latency::Latency;
 use super::live::LiveChange;
@@ -36,6 +38,10 @@ pub struct Snapshot {
     pub cause: Option<Transition>,
     /// If it is closed but does not admit every call: the share that it does, and why.
     pub throttling: Option<Throttling>,
+    /// How much of each quota, and of the cap on concurrency, is in use. It is empty if the policy has
+    /// none, or the store cannot tell. The counters `over_quota` and `over_concurrency` in
+    /// [`counts`](Self::counts) are the calls that they have turned away.
+    pub limits: Vec<LimitUse>,
     /// If it is open, the time to the next probe; if half-open, zero, since a probe is due.
     #[serde(serialize_with = "serialize::duration")]
     pub next_probe_in: Option<Duration>,
@@ -172,6 +178,11 @@ impl Snapshot {
             && self.live.is_empty()
     }
 
+    /// The same, with the use of its policy's limits, which the store keeps apart.
+    pub(super) async fn with_limits(self, client: &StoreClient) -> Self {
+        Self { limits: read_limits(client, &self.name, &self.policy).await, ..self }
+    }
+
     pub(super) fn unreadable(name: &str, error: StoreError) -> Self {
         let empty =
             Self::new(name, &Circuit::default(), 0, &[], &Reading::default(), Policy::default());
@@ -201,6 +212,7 @@ impl Snapshot {
             state,
             cause: circuit.cause(now).cloned(),
             throttling: None,
+            limits: Vec::new(),
             next_probe_in: circuit.time_left(now).filter(|_| !is_forced),
             forced_for: circuit.time_left(now).filter(|_| is_forced),
             consecutive_failures: reading.run.counts.failed,

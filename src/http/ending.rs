@@ -13,7 +13,7 @@ use super::table::BodyTest;
 use super::treatment::Case;
 use crate::call::{Admission, Judgement, Label};
 use crate::clock::Clock;
-use crate::fleet::{Delivery, Place, Sequel};
+use crate::fleet::{Delivery, Sequel};
 use crate::rules::Outcome;
 
 /// How a body has ended.
@@ -53,7 +53,7 @@ enum Holds {
     /// It was a probe, and has been reported as a success.
     Sequel {
         sequel: Sequel,
-        _place: Option<Place>,
+        _places: Box<dyn Send + Sync>,
     },
 }
 
@@ -201,7 +201,7 @@ impl BodyJudge {
     fn pass_probe(mut self) -> (Option<Self>, Delivery) {
         let Holds::Admission(admission) = &mut self.holds else { return (Some(self), no_wait()) };
         let Some(sequel) = admission.probe_sequel() else { return (Some(self), no_wait()) };
-        let rest = Holds::Sequel { sequel, _place: admission.take_place() };
+        let rest = Holds::Sequel { sequel, _places: admission.take_places() };
         let delivery = match std::mem::replace(&mut self.holds, rest) {
             Holds::Admission(mut admission) => admission.report(&mut self.head.judgement()),
             Holds::Sequel { .. } => no_wait(),

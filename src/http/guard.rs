@@ -181,13 +181,35 @@ impl Guard {
         }
     }
 
+    /// The same for a request with these `extensions`, which may also give its priority and cost.
+    #[cfg(any(feature = "middleware", feature = "tower"))]
+    #[inline]
+    pub(crate) fn breaker_for<'t>(
+        &self,
+        extensions: &http::Extensions,
+        target: impl FnOnce() -> Target<'t>,
+    ) -> Result<Cow<'_, Breaker>, Error> {
+        if extensions.is_empty() {
+            return self.breaker(None, target);
+        }
+        let mut breaker = self.breaker(extensions.get(), target)?;
+        let priority = extensions.get().copied().unwrap_or_default();
+        let terms =
+            crate::fleet::Terms { priority, cost: extensions.get().cloned().unwrap_or_default() };
+        if !terms.are_usual() {
+            breaker.to_mut().set_terms(&terms);
+        }
+        Ok(breaker)
+    }
+
     /// The breaker for a request that goes to a group's `member`, which is another in each scope.
     #[cfg(feature = "http")]
-    pub(super) fn scoped(&self, member: &Breaker, scope: Option<&Scope>) -> Result<Breaker, Error> {
+    pub(super) fn scoped(&self, member: Breaker, scope: Option<&Scope>) -> Result<Breaker, Error> {
         match scope.or(self.scope.as_ref()) {
-            None => Ok(member.clone()),
+            None => Ok(member),
             Some(Scope(scope)) => {
-                self.fleet.get_or_make(&format!("{}#{scope}", member.name()), &self.policy)
+                let name = format!("{}#{scope}", member.name());
+                Ok(self.fleet.get_or_make(&name, &self.policy)?.on(member.terms()))
             }
         }
     }

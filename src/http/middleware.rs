@@ -77,7 +77,7 @@ impl Middleware for BreakerMiddleware {
         extensions: &mut Extensions,
         next: Next<'_>,
     ) -> Result<reqwest::Response, StackError> {
-        let breaker = self.guard.breaker(extensions.get(), || Target::of_reqwest(&request));
+        let breaker = self.guard.breaker_for(extensions, || Target::of_reqwest(&request));
         let breaker = &*breaker.map_err(|why| StackError::middleware(Error::no_breaker(why)))?;
         let mut judge = self.guard.judge(breaker);
         let time_left = judge.read_extensions(extensions);

@@ -9,20 +9,26 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::check::{self, Checked, DAY};
 use super::error::PolicyError;
 use super::keys::keys;
+use super::quota::Quota;
 use super::trip::{DEFAULT_MIN_CALLS, Rule, Share, Trip};
 use super::value::{one_of, plain_values};
 use super::window::Window;
 
 /// Each lease is an entry in the record that every sync reads.
 const MAX_PROBES: u32 = 100;
+const DEFAULT_QUEUE_FOR: Duration = Duration::from_secs(1);
 
 /// Makes of each `name: Type = default` a key, a method of the builder and a getter of the policy.
+/// The `optional` keys have no default, and their methods are written out.
 macro_rules! policy_keys {
-    ($($(#[$doc:meta])* $key:ident: $type:ty = $default:expr $(, where $check:expr)?;)*) => {
+    (
+        optional { $($optional:tt)* }
+        $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr $(, where $check:expr)?;)*
+    ) => {
         keys! {
             /// Builds a [`Policy`]. Nothing is checked until [`build`](Self::build).
             #[must_use]
-            pub struct PolicyBuilder { $($key: $type $(where $check)?;)* }
+            pub struct PolicyBuilder { $($key: $type $(where $check)?;)* $($optional)* }
         }
 
         impl PolicyBuilder {
@@ -32,7 +38,7 @@ macro_rules! policy_keys {
             })*
 
             fn with_defaults(&self) -> Self {
-                self.over(&Self { $($key: Some($default),)* })
+                self.over(&Self { $($key: Some($default),)* ..Self::UNSET })
             }
         }
 
@@ -48,6 +54,11 @@ macro_rules! policy_keys {
 
 // Release 0.1.0 refuses a label with a key that it does not know.
 policy_keys! {
+    optional {
+        quota: Arc<[Quota]> where Quota::check_all;
+        concurrency: u32 where check::at_least_one;
+    }
+
     /// Replaces the trip rules. Default: `Trip::failure_rate(0.5, 20)`.
     trip: Trip = Trip::failure_rate(0.5, DEFAULT_MIN_CALLS), where Trip::check;
 
@@ -79,7 +90,7 @@ policy_keys! {
     /// How long busy workers take to go from a tenth of their traffic to all of it after the
     /// circuit closes. Zero turns it off. Unless it is set, the throttle climbs as fast as the
     /// dependency allows; without the throttle, it is 2 s.
-    ramp: Duration = Duration::from_secs(2), where check_ramp;
+    ramp: Duration = Duration::from_secs(2), where check_up_to_a_day;
 
     /// Whether a failure-rate rule also opens on a total outage, without waiting for old successes
     /// to leave the window: 8 failures or more in a row, over 3.5 s (a second without the
@@ -100,6 +111,10 @@ policy_keys! {
     /// Whether the fleet admits only what a struggling dependency can serve. Without it a closed
     /// circuit admits every call. Default: on.
     throttle: bool = true;
+
+    /// How long a call may wait its turn for a [quota](Self::quota) or for a place under
+    /// [`concurrency`](Self::concurrency). Default: 1 s.
+    queue_for: Duration = DEFAULT_QUEUE_FOR, where check_up_to_a_day;
 }
 
 fn check_probes(setting: &'static str, probes: &u32) -> Checked {
@@ -109,11 +124,22 @@ fn check_probes(setting: &'static str, probes: &u32) -> Checked {
     Err(PolicyError::out_of_range(setting, format!("must be from 1 to {MAX_PROBES}, not {probes}")))
 }
 
-fn check_ramp(setting: &'static str, ramp: &Duration) -> Checked {
-    check::duration_in(Duration::ZERO..=DAY, setting, ramp)
+fn check_up_to_a_day(setting: &'static str, time: &Duration) -> Checked {
+    check::duration_in(Duration::ZERO..=DAY, setting, time)
 }
 
 impl PolicyBuilder {
+    /// Adds a quota that the whole fleet keeps to. A breaker may have up to four. Default: none.
+    pub fn quota(self, quota: Quota) -> Self {
+        let earlier = self.quota.iter().flat_map(|quotas| quotas.iter().copied());
+        Self { quota: Some(earlier.chain([quota]).collect()), ..self }
+    }
+
+    /// The most calls that may run at once, in the whole fleet. Default: no limit.
+    pub fn concurrency(self, concurrency: u32) -> Self {
+        Self { concurrency: Some(concurrency), ..self }
+    }
+
     /// What release 0.1.0 has for the keys that now adapt.
     fn released_defaults() -> Self {
         Self::UNSET
@@ -124,12 +150,15 @@ impl PolicyBuilder {
             .ramp(Duration::from_secs(2))
     }
 
-    /// Every key, but for those that adapt unless they are set, and a throttle that is on.
+    /// Every key, but for those that adapt unless they are set, and those that release 0.1.0 lacks
+    /// while they have their defaults.
     fn written(&self) -> Self {
         let Self { open_for, max_open_for, successes_to_close, probe_timeout, ramp, .. } = *self;
         let throttle = self.throttle.filter(|is_on| !is_on);
-        let all = self.with_defaults();
-        Self { open_for, max_open_for, successes_to_close, probe_timeout, ramp, throttle, ..all }
+        let quota = self.quota.clone().filter(|quotas| !quotas.is_empty());
+        let queue_for = self.queue_for.filter(|time| *time != DEFAULT_QUEUE_FOR);
+        let all = Self { throttle, quota, queue_for, ..self.with_defaults() };
+        Self { open_for, max_open_for, successes_to_close, probe_timeout, ramp, ..all }
     }
 
     /// The keys as release 0.1.0 writes them, since it takes any other text for another policy.
@@ -223,6 +252,16 @@ impl Policy {
         self.0.keys.clone()
     }
 
+    /// See [`PolicyBuilder::quota`].
+    pub fn quotas(&self) -> &[Quota] {
+        self.0.keys.quota.as_deref().unwrap_or_default()
+    }
+
+    /// See [`PolicyBuilder::concurrency`].
+    pub fn concurrency(&self) -> Option<u32> {
+        self.0.keys.concurrency
+    }
+
     /// This policy, with `base` for the keys that it does not set.
     #[must_use]
     pub fn over(&self, base: &Self) -> Self {
@@ -235,6 +274,11 @@ impl Policy {
     #[inline]
     pub(crate) fn is_default(&self) -> bool {
         *self == *DEFAULT
+    }
+
+    /// Whether it has a quota or a cap on concurrency.
+    pub(crate) fn has_limits(&self) -> bool {
+        !self.quotas().is_empty() || self.concurrency().is_some()
     }
 
     pub(crate) fn rules(&self) -> &[Rule] {

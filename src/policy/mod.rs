@@ -19,6 +19,7 @@ mod keys;
 mod layer;
 mod limits;
 mod name;
+mod quota;
 mod settings;
 #[cfg(feature = "toml")]
 mod syntax;
@@ -40,6 +41,7 @@ pub use layer::CommandSettings;
 pub(crate) use layer::Layer;
 pub(crate) use limits::Limits;
 pub use limits::Retry;
+pub use quota::Quota;
 pub use settings::Settings;
 #[cfg(feature = "dashboard")]
 pub(crate) use tables::matches;

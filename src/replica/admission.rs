@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rounds::RoundId;
 use super::ticket::{Generation, Stamp, Ticket};
-use crate::rules::{Rejected, Shed};
+use crate::rules::{Mix, Priority, Rejected, Shed};
 
 /// A call that asks to go ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -13,6 +13,7 @@ pub(crate) struct Call {
     pub is_retry: bool,
     /// It is made inside a [scoped](Ticket::scoped_if) call of the same breaker.
     pub is_nested: bool,
+    pub priority: Priority,
 }
 
 #[derive(Debug)]
@@ -38,6 +39,7 @@ pub(crate) enum Allowance {
     Pass {
         generation: Generation,
         shed: Shed,
+        mix: Mix,
         /// What to take for a call's start, which is no earlier than the truth. With `None`, each
         /// call must read the precise time.
         started: Option<Stamp>,

@@ -7,7 +7,9 @@ use super::link::Link;
 use super::local::LocalCircuit;
 use super::shared::SharedCircuit;
 use super::ticket::Stamp;
-use crate::rules::{Circuit, Context, Counts, Decision, Refusal, Rejected, Shed, State, judge};
+use crate::rules::{
+    Circuit, Context, Counts, Decision, Mix, Refusal, Rejected, Shed, State, judge,
+};
 
 /// A look at both of a worker's circuits at one moment.
 pub(super) struct Arbiter<'a> {
@@ -96,7 +98,7 @@ impl<'a> Arbiter<'a> {
     }
 
     /// What callers may do by themselves, if what is known now holds.
-    pub fn allowance(&self, started: Option<Stamp>) -> Allowance {
+    pub fn allowance(&self, mix: Mix, started: Option<Stamp>) -> Allowance {
         let policy = self.cx.policy;
         let shed = match self.decide(Call::default()) {
             Decision::Pass { shed } => shed,
@@ -110,6 +112,7 @@ impl<'a> Arbiter<'a> {
         Allowance::Pass {
             generation: self.local.generation(),
             shed,
+            mix,
             started,
             slower_than: policy.slower_than(),
             harmless_failures: judge::harmless_failures(policy, &window),
@@ -134,10 +137,10 @@ impl<'a> Arbiter<'a> {
 mod tests {
     use super::*;
     use crate::policy::Policy;
-    use crate::rules::{Evidence, Reason, judge::Finding};
+    use crate::rules::{Evidence, Priority, Reason, judge::Finding};
 
-    const NESTED: Call = Call { is_retry: false, is_nested: true };
-    const RETRY: Call = Call { is_retry: true, is_nested: false };
+    const NESTED: Call = Call { is_retry: false, is_nested: true, priority: Priority::Normal };
+    const RETRY: Call = Call { is_retry: true, is_nested: false, ..NESTED };
 
     /// The decision at `now` of a worker whose local circuit is open from 1 s to 3 s.
     fn decide(policy: &Policy, call: Call, now: u64) -> Decision {

@@ -127,6 +127,11 @@ impl Circuits {
         self.local.count(counts, self.worker.policy.window(), now);
     }
 
+    pub fn count_notes(&mut self, notes: &Counts, now: Duration) {
+        self.shared.outbox_mut().add(notes, now);
+        self.throttler.add_notes(notes);
+    }
+
     /// Adds attempts that began, were rejected or ended, for the throttle.
     pub fn count_attempts(&mut self, counts: &Counts, now: Duration) {
         self.attempts.add(counts, self.throttler.latency(), now);
@@ -146,7 +151,7 @@ impl Circuits {
         let arbiter = self.arbiter(link, now);
         let (is_local, state) = (arbiter.is_local(), arbiter.state());
         let generation = self.local.generation();
-        let sheds = |shed| sheds(shed, self.calls, is_busy);
+        let sheds = |shed| self.sheds(shed, call, self.calls, is_busy);
         let decided = match arbiter.decide(call) {
             Decision::Pass { shed } if sheds(shed) => Err(Decision::ask_again(shed.refusal())),
             Decision::Pass { shed } if call.is_retry => {
@@ -187,7 +192,7 @@ impl Circuits {
     ) -> Result<(), Rejected> {
         let (arbiter, nth) = (self.arbiter(link, now), self.calls.wrapping_add(1));
         let rejected = match arbiter.decide(call) {
-            Decision::Pass { shed } if sheds(shed, nth, is_busy) => {
+            Decision::Pass { shed } if self.sheds(shed, call, nth, is_busy) => {
                 Decision::ask_again(shed.refusal())
             }
             Decision::Probe if !arbiter.is_local() => Decision::ask_again(Refusal::Probing),
@@ -226,6 +231,12 @@ impl Circuits {
         };
         self.attempts.add(&for_load.counts(false), latency, now);
         for_call
+    }
+
+    /// Whether `call` is shed, as the `nth`.
+    fn sheds(&self, shed: Shed, call: Call, nth: u64, is_busy: bool) -> bool {
+        shed.for_priority(call.priority, self.throttler.mix()).takes(nth)
+            && (is_busy || shed.refusal() != Refusal::Ramp)
     }
 
     fn start_local_probe(&mut self, now: Duration) -> Ticket {
@@ -439,11 +450,6 @@ impl Circuits {
         let cx = self.worker.at(self.store_time(now));
         self.local.change(cx, |circuit| change(circuit, cx));
     }
-}
-
-/// Whether the `nth` call is shed.
-fn sheds(shed: Shed, nth: u64, is_busy: bool) -> bool {
-    shed.takes(nth) && (is_busy || shed.refusal() != Refusal::Ramp)
 }
 
 fn admitted() -> Counts {

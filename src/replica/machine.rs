@@ -173,11 +173,11 @@ impl Replica {
         }
     }
 
-    /// These counts are for operators, and no rule reads them.
+    /// These counts are of things that happened around calls. No trip rule reads them.
     pub fn handle_notes(&mut self, notes: &Counts, now: Duration) {
         if !notes.is_empty() {
             self.mark_used(now);
-            self.circuits.shared_mut().outbox_mut().add(notes, now);
+            self.circuits.count_notes(notes, now);
         }
     }
 
@@ -370,7 +370,10 @@ impl Replica {
         // Callers who give up soon can be told from impatient ones only by the clock.
         let is_exact = self.circuits.attempts().drops() > 0;
         let started = (!is_exact).then(|| Stamp::of(self.syncer.tick_after(now)));
-        let mut allowance = self.circuits.arbiter(self.link(), now).allowance(started);
+        let mut allowance = self
+            .circuits
+            .arbiter(self.link(), now)
+            .allowance(self.circuits.throttler().mix(), started);
         // Whatever is to be sent at once has to come through the replica.
         if let Allowance::Pass { harmless_failures, .. } = &mut allowance {
             if self.syncer.traffic().has_prompt_counts() {

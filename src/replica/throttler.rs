@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::priorities::Priorities;
 use crate::policy::Policy;
 use crate::rules::{
-    Bucket, Circuit, Context, Cursor, Grace, Load, Millis, Shed, State, Throttle, ThrottleCause,
-    Throttling, UnknownFields, bucket_width,
+    Bucket, Circuit, Context, Counts, Cursor, Grace, Load, Millis, Mix, Shed, State, Throttle,
+    ThrottleCause, Throttling, UnknownFields, bucket_width,
 };
 use crate::store::{Memo, Reading};
 
@@ -24,6 +25,7 @@ pub(crate) struct Throttler {
     /// Boxed, so that a breaker that has never been used is small.
     state: Option<Box<Progress>>,
     source: Source,
+    priorities: Priorities,
     reported: Option<ThrottleCause>,
     unreported: Option<ThrottleChange>,
 }
@@ -78,6 +80,17 @@ impl Throttler {
         state.map_or(Shed::NONE, |state| Shed::throttle(1.0 - state.throttle.share()))
     }
 
+    pub(super) fn mix(&self) -> Mix {
+        self.priorities.mix()
+    }
+
+    /// Takes in counts of this worker's that may say which of its calls were high and low.
+    pub(super) fn add_notes(&mut self, notes: &Counts) {
+        if self.is_alone() {
+            self.priorities.add_marks(notes);
+        }
+    }
+
     pub(super) fn grace(&self, policy: &Policy) -> Grace {
         match &self.state {
             _ if !policy.throttle() => Grace::NONE,
@@ -125,6 +138,7 @@ impl Throttler {
         serial = memo.map_or(0, |memo| memo.serial);
 
         let is_shadow = cx.policy.shadow();
+        self.priorities.read(buckets, is_shadow);
         let loads: Vec<_> =
             buckets.iter().map(|it| (it.start, Load::read(&it.counts, is_shadow))).collect();
         let width = bucket_width(cx.policy.window().span());
@@ -179,6 +193,7 @@ impl Throttler {
     pub(super) fn add_own(&mut self, load: Load, circuit: &Circuit, cx: Context, now: Duration) {
         if let (Source::Own { taken_at }, Some(state)) = (&mut self.source, &mut self.state) {
             let seconds = now.saturating_sub(std::mem::replace(taken_at, now)).as_secs_f64();
+            self.priorities.add_own(load.offered);
             state.advance([Load { seconds, ..load }], circuit, cx);
             self.report(self.status(), true);
         }

@@ -14,7 +14,8 @@ pub(crate) type Generation = u16;
 /// | 0 to 2 | The kind. It is never 0, which the gate keeps for its own words |
 /// | 3 | Whether calls made inside this one ride on it |
 /// | 4 | Whether its holder takes dropping it for a failure |
-/// | 5 to 47 | The attempt's start, a probe's serial, or what a pending call's attempt was |
+/// | 5 | Whether its call has a place under the fleet's cap |
+/// | 6 to 47 | The attempt's start, a probe's serial, or what a pending call's attempt was |
 /// | 48 to 63 | The generation |
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Ticket(u64);
@@ -53,7 +54,8 @@ const UNCOUNTED: u64 = 4;
 const PROBE: u64 = 5;
 const SCOPED: u64 = 0b1000;
 const FAILS_IF_DROPPED: u64 = 0b1_0000;
-const DETAIL_SHIFT: u32 = 5;
+const HAS_PLACE: u64 = 0b10_0000;
+const DETAIL_SHIFT: u32 = 6;
 const WAS_RETRY: u64 = 1 << DETAIL_SHIFT;
 const WAS_SLOW: u64 = 2 << DETAIL_SHIFT;
 const DETAIL: u64 = Stamp::MASK << DETAIL_SHIFT;
@@ -100,6 +102,19 @@ impl Ticket {
     #[inline]
     pub fn failing_if_dropped(self) -> Self {
         Self(self.0 | FAILS_IF_DROPPED)
+    }
+
+    /// Calls inside one that has a place share it, or they could wait for it for ever.
+    pub fn with_place(self) -> Self {
+        Self(self.0 | HAS_PLACE).scoped_if(true)
+    }
+
+    /// Says whether it had a place, which is then the caller's to return.
+    #[inline]
+    pub fn take_place(&mut self) -> bool {
+        let had_place = self.0 & HAS_PLACE != 0;
+        self.0 &= !HAS_PLACE;
+        had_place
     }
 
     /// How its call ends if it is not reported.
@@ -157,7 +172,7 @@ impl Ticket {
     }
 }
 
-/// A time in microseconds, which wraps after 100 days.
+/// A time in microseconds, which wraps after 50 days.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Stamp(u64);
 

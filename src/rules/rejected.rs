@@ -132,11 +132,19 @@ pub enum Refusal {
     BulkheadFull,
     /// The dependency cannot serve all calls, so the fleet admits only a share of them.
     Throttled,
+    /// The fleet has spent a [quota](crate::PolicyBuilder::quota), or keeps what is left for calls
+    /// of a higher priority.
+    Quota,
+    /// As many calls as [`concurrency`](crate::PolicyBuilder::concurrency) allows are running in
+    /// the fleet.
+    Concurrency,
+    /// The call costs more than the whole of a quota, so waiting will not help.
+    TooCostly,
 }
 
 impl Refusal {
     /// In the order of their declaration.
-    const ALL: [Self; 7] = [
+    const ALL: [Self; 10] = [
         Self::Open,
         Self::Probing,
         Self::Forced,
@@ -144,7 +152,15 @@ impl Refusal {
         Self::RetryBudget,
         Self::BulkheadFull,
         Self::Throttled,
+        Self::Quota,
+        Self::Concurrency,
+        Self::TooCostly,
     ];
+
+    /// Whether it is a limit on calls, which says nothing about the dependency's health.
+    pub(crate) fn is_limit(self) -> bool {
+        matches!(self, Self::BulkheadFull | Self::Quota | Self::Concurrency | Self::TooCostly)
+    }
 }
 
 impl fmt::Display for Refusal {
@@ -157,6 +173,9 @@ impl fmt::Display for Refusal {
             Self::RetryBudget => "the retry budget is spent",
             Self::BulkheadFull => "the bulkhead is full",
             Self::Throttled => "the dependency is struggling and calls are throttled",
+            Self::Quota => "the fleet's quota is spent",
+            Self::Concurrency => "the fleet is running as many calls as it may",
+            Self::TooCostly => "the call costs more than the whole quota",
         })
     }
 }

@@ -1,5 +1,6 @@
 //! Turning away a part of the calls.
 
+use super::priority::{Mix, Priority};
 use super::rejected::Refusal;
 
 /// The part of a closed circuit's calls to turn away, in 32,768ths, above one bit that says whether
@@ -25,6 +26,16 @@ impl Shed {
     #[inline]
     pub fn is_some(self) -> bool {
         self != Self::NONE
+    }
+
+    /// What calls of `priority` bear of it, in this `mix`.
+    #[inline]
+    pub fn for_priority(self, priority: Priority, mix: Mix) -> Self {
+        if !self.is_some() || (priority == Priority::Normal && mix == Mix::default()) {
+            return self;
+        }
+        let part = mix.share_out(f64::from(self.0 & !RAMP) / 65_536.0, priority);
+        Self(Self::throttle(part).0 | self.0 & RAMP)
     }
 
     /// Whether the `nth` call is turned away. The golden ratio spreads those that are.

@@ -7,6 +7,7 @@ use futures_util::stream::{BoxStream, StreamExt};
 
 use super::announcement::Announcement;
 use super::error::{StoreError, StoreErrorKind};
+use super::grant::{Ask, Books};
 use super::journal::{JournalReply, JournalRequest};
 use super::reply::{Reading, Swapped};
 use super::request::{Batch, Swap};
@@ -51,6 +52,15 @@ pub trait Store: Send + Sync + 'static {
     /// worker a sync. The fleet calls this one. The default gives `watch`'s names, with no records.
     async fn listen(&self) -> Result<BoxStream<'static, Announcement>, StoreError> {
         Ok(self.watch().await?.map(|breaker| Announcement::new(breaker, None)).boxed())
+    }
+
+    /// Takes in `ask`, as [`Ask`] describes, and reads the breaker's books: what the fleet has of
+    /// its quotas and its cap on concurrency. The books are no part of what `swap` keeps or empties.
+    ///
+    /// The default returns an error. Each worker then keeps to a cautious share of each limit.
+    async fn grant(&self, _breaker: &str, _ask: &Ask) -> Result<Books, StoreError> {
+        let error = StoreError::new("this store cannot share quotas or a cap on concurrency");
+        Err(error.with_kind(StoreErrorKind::Unsupported))
     }
 
     /// Reads a breaker for an operator, as `sync` does without a batch.
@@ -116,6 +126,10 @@ impl<S: Store + ?Sized> Store for Arc<S> {
 
     async fn listen(&self) -> Result<BoxStream<'static, Announcement>, StoreError> {
         (**self).listen().await
+    }
+
+    async fn grant(&self, breaker: &str, ask: &Ask) -> Result<Books, StoreError> {
+        (**self).grant(breaker, ask).await
     }
 
     async fn inspect(&self, breaker: &str) -> Result<Reading, StoreError> {

@@ -7,7 +7,9 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
+use super::grant::{Ask, Books};
 use super::journal::{JournalReply, JournalRequest};
+use super::memory_books::AllBooks;
 use super::memory_journal::Journals;
 use super::{
     Announcement, Batch, Change, MAX_POLICIES, Memo, PolicyUse, Reading, Record, Store, StoreError,
@@ -31,6 +33,7 @@ struct Inner {
     clock: Box<dyn Clock>,
     breakers: Mutex<HashMap<String, Entry>>,
     journals: Mutex<Journals>,
+    books: Mutex<AllBooks>,
     announcements: broadcast::Sender<Announcement>,
 }
 
@@ -53,8 +56,8 @@ impl MemoryStore {
     /// An empty store that takes its time from `clock`.
     pub fn with_clock(clock: impl Clock) -> Self {
         let announcements = broadcast::Sender::new(MAX_UNREAD);
-        let (breakers, journals) = Default::default();
-        Self(Arc::new(Inner { clock: Box::new(clock), breakers, journals, announcements }))
+        let (breakers, journals, books) = Default::default();
+        Self(Arc::new(Inner { clock: Box::new(clock), breakers, journals, books, announcements }))
     }
 
     /// Runs `act` on a breaker. An entry that it leaves without an expiry is not kept.
@@ -168,6 +171,11 @@ impl Store for MemoryStore {
             let _ = self.0.announcements.send(Announcement::new(breaker, Some(change)));
         }
         Ok(swapped)
+    }
+
+    async fn grant(&self, breaker: &str, ask: &Ask) -> Result<Books, StoreError> {
+        let mut books = self.0.books.lock();
+        Ok(books.grant(breaker, ask, millis(self.0.clock.now())))
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, String>, StoreError> {

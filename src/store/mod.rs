@@ -10,10 +10,12 @@ mod announcement;
 pub mod conformance;
 mod contract;
 mod error;
+pub mod grant;
 mod journal;
 #[cfg(feature = "conformance")]
 mod journal_conformance;
 mod memory;
+mod memory_books;
 mod memory_journal;
 #[cfg(feature = "redis")]
 pub mod redis;

@@ -125,7 +125,7 @@ impl<S: Clone> Inner<S> {
 #[cold]
 fn ask(breaker: &Breaker, limits: Limits) -> BoxFuture<'static, Result<Attempt, Rejected>> {
     let breaker = breaker.clone();
-    Box::pin(async move { Ok(Attempt::only(Admission::first(&breaker, &limits).await?, &limits)) })
+    Box::pin(async move { Attempt::ask_for_only(&breaker, &limits).await })
 }
 
 struct Unsent<S, R> {

@@ -80,8 +80,8 @@ where
         let layer = self.service.layer.clone();
         let limits = Limits::UNSET.with_retry(self.retry);
         Box::pin(async move {
-            let scope = request.extensions().get();
-            let breaker = layer.guard.breaker(scope, || Target::of_http(&request));
+            let breaker =
+                layer.guard.breaker_for(request.extensions(), || Target::of_http(&request));
             let breaker = &*breaker.map_err(LayerError::NoBreaker)?;
             let mut exchange = layer.exchange(breaker, &request);
             let time_left = exchange.read(&request, breaker);

@@ -36,8 +36,8 @@ use crate::http::{Guard, Target};
 ///
 /// The inner service's errors are failures, so a timeout belongs inside this layer, and middleware
 /// that fails for reasons of its own belongs outside. A request's extensions may hold a
-/// [`Scope`](crate::http::Scope), a [`Deadline`](crate::http::Deadline) and
-/// [`Streaming`](crate::http::Streaming).
+/// [`Scope`](crate::http::Scope), a [`Deadline`](crate::http::Deadline),
+/// [`Streaming`](crate::http::Streaming), a [`Priority`](crate::Priority) and a [`Cost`](crate::Cost).
 ///
 /// The layer has no timeout of its own. One in the fleet's [settings](crate::Settings) limits the
 /// wait for the response's headers. An HTTP body that keeps its reader waiting for as long is a
@@ -106,7 +106,7 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
-        match self.layer.guard.breaker(request.extensions().get(), || Target::of_http(&request)) {
+        match self.layer.guard.breaker_for(request.extensions(), || Target::of_http(&request)) {
             Ok(breaker) => {
                 let mut exchange = self.layer.exchange(&breaker, &request);
                 let time_left = exchange.read(&request, &breaker);

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use fleetbreak::store::grant::{Ask, Books};
 use fleetbreak::store::{
     Announcement, Batch, Change, JournalReply, JournalRequest, Reading, Swap, Swapped,
 };
@@ -169,6 +170,14 @@ impl Hub {
         reading
     }
 
+    fn grant(&self, breaker: &str, ask: &Ask) -> Books {
+        let data = self.data.lock();
+        if data.replicates {
+            pollster::block_on(data.replica.grant(breaker, ask)).unwrap();
+        }
+        pollster::block_on(data.primary.grant(breaker, ask)).unwrap()
+    }
+
     pub fn swap(&self, breaker: &str, swap: &Swap) -> Swapped {
         self.swap_for(None, breaker, swap)
     }
@@ -310,6 +319,12 @@ impl Store for Wire {
         self.note(Some(breaker), &Counts::default());
         let (id, breaker, swap) = (self.id, breaker.to_owned(), swap.clone());
         self.request(true, move |hub| hub.swap_for(Some(id), &breaker, &swap)).await
+    }
+
+    async fn grant(&self, breaker: &str, ask: &Ask) -> Result<Books, StoreError> {
+        self.note(Some(breaker), &Counts::default());
+        let (breaker, ask) = (breaker.to_owned(), ask.clone());
+        self.request(!ask.is_read(), move |hub| hub.grant(&breaker, &ask)).await
     }
 
     async fn check(&self) -> Result<(), StoreError> {

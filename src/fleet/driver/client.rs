@@ -84,7 +84,7 @@ impl StoreClient {
     }
 
     /// The same, and calls `when_late` if it takes longer than a caller would wait.
-    pub(super) async fn request_with<T>(
+    pub async fn request_with<T>(
         &self,
         request: impl Future<Output = Result<T, StoreError>>,
         when_late: impl FnOnce(),

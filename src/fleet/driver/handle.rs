@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::agenda::{Agenda, Driven};
 use super::client::{StoreClient, Timeouts};
+use super::jobs::Jobs;
 use super::latch::Latch;
 use super::listeners::Listeners;
 use super::reporter::Reporter;
@@ -104,6 +105,16 @@ impl<B: Driven> Driver<B> {
 
     pub fn reporter(&self) -> &Reporter {
         &self.reporter
+    }
+
+    pub fn jobs(&self) -> Jobs {
+        Jobs {
+            client: Arc::clone(&self.client),
+            reporter: Arc::clone(&self.reporter),
+            inbox: self.jobs.clone(),
+            stopped: Arc::clone(&self.stopped),
+            process: self.process.clone(),
+        }
     }
 
     /// A number for a new breaker.

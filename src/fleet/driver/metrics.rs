@@ -35,12 +35,14 @@ const STORE_ERRORS: &str = "fleetbreak_store_errors_total";
 const DROPPED: &str = "fleetbreak_outcomes_dropped_total";
 
 /// A counter among the counts, its metric, and what that is.
-const PLAIN: [(&str, &str, &str); 7] = [
+const PLAIN: [(&str, &str, &str); 9] = [
     ("rejected", "fleetbreak_rejections_total", "Calls that the breaker turned away"),
     ("retried", "fleetbreak_retries_total", "Second and later attempts"),
     ("slow", "fleetbreak_slow_calls_total", "Calls slower than a slow-call rule allows"),
     (Note::TimedOut.counter(), "fleetbreak_timeouts_total", "Attempts that timed out"),
     (Note::BulkheadFull.counter(), "fleetbreak_bulkhead_full_total", "Calls that found no room"),
+    (Note::OverQuota.counter(), "fleetbreak_over_quota_total", "Calls that a quota turned away"),
+    (Note::OverConcurrency.counter(), "fleetbreak_over_concurrency_total", "Calls with no place"),
     (Note::CacheHit.counter(), "fleetbreak_cache_hits_total", "Commands answered by the cache"),
     (Note::Overloaded.counter(), "fleetbreak_overloaded_total", "Replies that asked for less load"),
 ];

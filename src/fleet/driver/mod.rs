@@ -13,6 +13,7 @@
 mod agenda;
 mod client;
 mod handle;
+mod jobs;
 mod latch;
 mod listeners;
 #[cfg(feature = "metrics")]
@@ -25,3 +26,5 @@ mod upkeep;
 pub(super) use agenda::{Driven, Input};
 pub(super) use client::{StoreClient, Timeouts};
 pub(super) use handle::{Driver, Spawn};
+pub(super) use jobs::Jobs;
+pub(super) use rounds::yield_now;

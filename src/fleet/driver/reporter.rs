@@ -186,6 +186,9 @@ fn log(event: &Event) {
         EventKind::Unreadable(error) => {
             tracing::warn!(breaker, %error, "this breaker is not shared")
         }
+        EventKind::LimitsUnshared(error) => {
+            tracing::warn!(breaker, %error, "limits are not shared: this worker keeps to its share");
+        }
         EventKind::PolicyMismatch(theirs) => {
             tracing::warn!(breaker, ?theirs, "another worker has another policy");
         }

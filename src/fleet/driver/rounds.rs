@@ -37,7 +37,7 @@ async fn send(client: &StoreClient, name: &str, request: &Request) -> Result<Rea
 }
 
 /// Tokio's own would hand the waker to whichever runtime is current, even under a manual clock.
-async fn yield_now() {
+pub(in crate::fleet) async fn yield_now() {
     let mut has_yielded = false;
     poll_fn(|cx| {
         if std::mem::replace(&mut has_yielded, true) {

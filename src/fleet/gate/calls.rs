@@ -9,7 +9,7 @@ use crate::clock::{Clock, Process};
 use crate::fleet::anchor::ThreadAnchor;
 use crate::fleet::scope::CallScope;
 use crate::replica::{Allowance, Role, Stamp, Ticket};
-use crate::rules::{Counts, Decision, Outcome, Refusal, Rejected};
+use crate::rules::{Counts, Decision, Mix, Outcome, Priority, Refusal, Rejected};
 
 /// A slow-call rule may miss a call that is over its limit by less than one part in this many.
 const SLACK_PARTS: u32 = 100;
@@ -22,6 +22,8 @@ pub(in crate::fleet) struct Gate<B> {
     /// What a call takes for its start, unless it is timed.
     started: AtomicU64,
     is_shadow: AtomicBool,
+    /// How calls divide among the priorities, while some are shed.
+    mix: AtomicU64,
     slower_than_micros: AtomicU64,
     /// How late a timed call may take its start to be.
     slack_nanos: AtomicU64,
@@ -38,6 +40,7 @@ impl<B> Gate<B> {
             word: Word::Ask.pack().into(),
             started: 0.into(),
             is_shadow: false.into(),
+            mix: 0.into(),
             slower_than_micros: u64::MAX.into(),
             slack_nanos: 0.into(),
             harmless_failures: Box::default(),
@@ -73,7 +76,7 @@ impl<B> Gate<B> {
     }
 
     /// Decides any first attempt that the gate can.
-    pub fn admit(&self, clock: &dyn Clock) -> Option<Result<Ticket, Rejected>> {
+    pub fn admit(&self, priority: Priority, clock: &dyn Clock) -> Option<Result<Ticket, Rejected>> {
         let rejected = match self.word() {
             Word::Ask => return None,
             Word::Reject(_) if self.process.has_forked() => return None,
@@ -84,7 +87,8 @@ impl<B> Gate<B> {
             Word::Pass { generation, shed, is_timed } => {
                 let lane = self.lanes.mine()?;
                 let nth = lane.admitted.get() + lane.rejected.get();
-                if !shed.takes(nth) || self.scope().is_entered() || self.process.has_forked() {
+                let own = shed.for_priority(priority, Mix::from_bits(self.mix.load(Relaxed)));
+                if !own.takes(nth) || self.scope().is_entered() || self.process.has_forked() {
                     lane.admitted.increment();
                     let started =
                         if is_timed { Stamp::of(self.now_or_later(clock)) } else { self.started() };
@@ -150,6 +154,12 @@ impl<B> Gate<B> {
         self.lanes.existing().map(|lane| &lane.anchor)
     }
 
+    /// Whether it would let any call through.
+    #[inline]
+    pub fn passes_all(&self) -> bool {
+        matches!(self.word(), Word::Pass { shed, .. } if !shed.is_some())
+    }
+
     /// Whether every call is going to the replica.
     pub fn is_off(&self) -> bool {
         self.word() == Word::Ask
@@ -164,7 +174,8 @@ impl<B> Gate<B> {
         let word = match allowance {
             Allowance::Ask => Word::Ask,
             Allowance::Reject(rejected) => Word::Reject(rejected),
-            Allowance::Pass { generation, shed, started, slower_than, harmless_failures } => {
+            Allowance::Pass { generation, shed, mix, started, slower_than, harmless_failures } => {
+                store_if_changed(&self.mix, mix.to_bits());
                 if let Some(started) = started {
                     store_if_changed(&self.started, started.to_bits());
                 }

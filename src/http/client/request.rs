@@ -12,10 +12,11 @@ use super::error::{Error, ErrorKind};
 use super::exchange::{Exchange, Hook, Shared};
 use super::response::Response;
 use crate::call::{self, BoxError, Group};
-use crate::fleet::Breaker;
+use crate::fleet::{Breaker, Cost, Terms};
 use crate::http::naming::{Scope, Target};
 use crate::http::repeat::IDEMPOTENCY_KEY;
 use crate::policy::{Limits, Retry, SettingsError};
+use crate::rules::Priority;
 
 /// A request that is being put together. Mistakes in it are reported when it is sent.
 #[must_use = "a request does nothing until it is sent"]
@@ -25,6 +26,7 @@ pub struct RequestBuilder {
     /// This request's own, which lie above all others.
     limits: Limits,
     scope: Option<Scope>,
+    terms: Terms,
     group: Option<Group<Endpoint>>,
     is_streaming: bool,
     is_idempotent: bool,
@@ -39,6 +41,7 @@ impl RequestBuilder {
             reqwest,
             limits,
             scope: None,
+            terms: Terms::default(),
             group: None,
             is_streaming: false,
             is_idempotent: false,
@@ -136,6 +139,18 @@ impl RequestBuilder {
         self
     }
 
+    /// Says how much the request matters, when not every call can be made. Default: normal.
+    pub fn with(mut self, priority: Priority) -> Self {
+        self.terms.priority = priority;
+        self
+    }
+
+    /// What each attempt spends of its breaker's [quotas](crate::PolicyBuilder::quota). Default: 1.
+    pub fn cost(mut self, cost: impl Into<Cost>) -> Self {
+        self.terms.cost = cost.into();
+        self
+    }
+
     /// Puts the request in a [`Scope`].
     pub fn scope(self, scope: impl AsRef<str>) -> Self {
         Self { scope: Some(Scope::new(scope)), ..self }
@@ -200,8 +215,17 @@ impl RequestBuilder {
 
     /// The request is boxed, since each future that it passes through would hold a copy.
     fn finish(self) -> Result<(Exchange, Box<reqwest::Request>), Error> {
-        let Self { client, reqwest, mut limits, scope, group, is_streaming, is_idempotent, hooks } =
-            self;
+        let Self {
+            client,
+            reqwest,
+            mut limits,
+            scope,
+            terms,
+            group,
+            is_streaming,
+            is_idempotent,
+            hooks,
+        } = self;
         let invalid = |why: BoxError| Error::new(ErrorKind::InvalidRequest, None).caused_by(why);
         let mut request = reqwest.build().map_err(|error| invalid(error.without_url().into()))?;
         if !is_http(request.url()) {
@@ -217,7 +241,8 @@ impl RequestBuilder {
             .check()
             .map_err(|error| invalid(SettingsError::from(error).into()))?;
 
-        let through = |breaker: Breaker| {
+        let through = |mut breaker: Breaker| {
+            breaker.set_terms(&terms);
             let mut judge = client.guard.judge(&breaker);
             judge.is_streaming = is_streaming;
             let usual = judge.limits().over(&client.limits);
@@ -234,9 +259,10 @@ impl RequestBuilder {
             }
             Some(group) => {
                 endpoint::check(&request, &group).map_err(invalid)?;
-                let members = group.members().iter().map(|(it, _)| guard.scoped(it, scope));
+                let members = group.handles().map(|(it, _)| guard.scoped(it, scope));
                 let members = members.map(|it| it.map(through)).collect::<Result<_, _>>();
-                Destinations::Group(group, members.map_err(Error::no_breaker)?)
+                let members = members.map_err(Error::no_breaker)?;
+                Destinations::Group(group, members)
             }
         };
         let is_idempotent = is_idempotent || request.method().is_idempotent();

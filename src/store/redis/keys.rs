@@ -34,6 +34,10 @@ impl Keys {
         format!("{}breaker/{name}", self.prefix)
     }
 
+    pub fn books(&self, name: &str) -> String {
+        format!("{}books/{name}", self.prefix)
+    }
+
     pub fn index(&self) -> String {
         format!("{}index", self.prefix)
     }

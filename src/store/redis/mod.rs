@@ -8,6 +8,7 @@
 // connection is a `client` on a socket, which `dial` opens, with `tls` if the URL asks for it.
 mod address;
 mod batch;
+mod books;
 mod builder;
 mod certificates;
 mod check;

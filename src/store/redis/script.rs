@@ -27,6 +27,8 @@ pub(super) static SWAP: LazyLock<Script> =
 
 pub(super) static JOURNAL: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[include_str!("../../../lua/journal.lua")]));
+pub(super) static GRANT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(&[include_str!("../../../lua/grant.lua")]));
 
 pub(super) static INDEX: LazyLock<Script> =
     LazyLock::new(|| Script::new(&[include_str!("../../../lua/index.lua")]));

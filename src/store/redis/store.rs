@@ -17,8 +17,9 @@ use super::request::{Operation, Request};
 use super::router::Router;
 use super::script::{self, NO_ARGS, Script, TimeSource};
 use super::series::{Changes, Seen, SeenBreakers};
-use super::{batch, check, journal, subscription};
+use super::{batch, books, check, journal, subscription};
 use crate::rules::millis;
+use crate::store::grant::{Ask, Books};
 use crate::store::{
     Announcement, Batch, JournalReply, JournalRequest, Reading, Store, StoreError, Swap, Swapped,
 };
@@ -190,6 +191,14 @@ impl Store for RedisStore {
             reply = self.swap_from(breaker, reply.hash.raw_version(), swap).await?;
         }
         Ok(Swapped::new(reply.won, reply.hash.read(reply.now)?))
+    }
+
+    async fn grant(&self, breaker: &str, ask: &Ask) -> Result<Books, StoreError> {
+        let Inner { keys, router, time, .. } = &*self.0;
+        let operation = if ask.is_read() { Operation::Read } else { Operation::Write };
+        let (key, ask) =
+            (keys.books(breaker), serde_json::to_string(ask).expect("it is plain data"));
+        Ok(books::read(script::GRANT.run(router, time, &key, ask, operation).await?))
     }
 
     async fn watch(&self) -> Result<BoxStream<'static, String>, StoreError> {

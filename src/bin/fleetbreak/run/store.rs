@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use fleetbreak::store::grant::{Ask, Books};
 use fleetbreak::store::{
     Announcement, Batch, BoxStream, JournalReply, JournalRequest, Reading, Record, Swap, Swapped,
     async_trait,
@@ -127,6 +128,10 @@ impl Store for JobStore {
         let mut swap = swap.clone();
         swap.keep_for = swap.keep_for.map(|asked| self.keep_for(asked));
         self.store.swap(breaker, &swap).await
+    }
+
+    async fn grant(&self, breaker: &str, ask: &Ask) -> Result<Books, StoreError> {
+        self.store.grant(breaker, ask).await
     }
 
     async fn listen(&self) -> Result<BoxStream<'static, Announcement>, StoreError> {

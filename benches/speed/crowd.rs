@@ -24,9 +24,6 @@ use crate::timing::table;
 
 const BREAKER: &str = "dependency";
 const CALLS_A_SECOND: f64 = 50.0;
-/// The workers' first calls, which are counted but not replayed. Each of them waits for the store,
-/// so real workers would go at Redis's pace.
-const START: Duration = secs(2);
 /// Each has a name, a length and a share of calls that fail.
 const PHASES: [(&str, Duration, f64); 4] = [
     ("Calm, while the window fills", secs(5), 0.01),
@@ -65,7 +62,7 @@ pub fn run(_: &Redis) {
     for phase in phases {
         measure(phase, &crowd, &runtime, &server.url());
     }
-    println!("\nIn their first {START:?} they made {at_start} requests, which were not replayed.");
+    println!("\nIn their first 2 s they made {at_start} requests, which were not replayed.");
     // To close the connections one at a time would take long, and this process ends soon.
     std::mem::forget((crowd, runtime));
 }
@@ -80,7 +77,9 @@ struct Phase {
 /// Also returns how many requests the start took.
 fn simulate(workers: usize) -> (usize, [Phase; PHASES.len()]) {
     let mut simulation = Simulation::new(workers);
-    simulation.run(START, CALLS_A_SECOND, 0.0);
+    // A worker's first calls each wait for the store, so real ones would go at Redis's pace.
+    simulation.start_in_turn(secs(1), CALLS_A_SECOND);
+    simulation.run(secs(1), CALLS_A_SECOND, 0.0);
     let at_start = simulation.take_requests().len();
     let phases = PHASES.map(|(name, length, failing)| {
         let began = simulation.now();

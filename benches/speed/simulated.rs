@@ -51,6 +51,8 @@ struct Call {
 pub struct Simulation {
     clock: ManualClock,
     breakers: Vec<Breaker>,
+    /// How many of them make calls.
+    callers: usize,
     requests: Arc<Mutex<Vec<Request>>>,
     in_flight: VecDeque<Call>,
     /// Calls that were admitted after a wait.
@@ -71,6 +73,7 @@ impl Simulation {
         };
         Self {
             breakers: (0..workers).map(breaker).collect(),
+            callers: workers,
             clock,
             requests,
             in_flight: VecDeque::new(),
@@ -86,7 +89,7 @@ impl Simulation {
 
     /// Has each worker make `rate` calls a second, at random times, of which the share `failing` fail.
     pub fn run(&mut self, time: Duration, rate: f64, failing: f64) -> Tally {
-        let (mut now, fleet_rate) = (self.now(), rate * self.breakers.len() as f64);
+        let (mut now, fleet_rate) = (self.now(), rate * self.callers as f64);
         let (mut next, end) = (now.as_secs_f64(), now + time);
         loop {
             next -= (1.0 - self.random.f64()).ln() / fleet_rate;
@@ -98,8 +101,18 @@ impl Simulation {
                 now = Duration::from_secs_f64(next);
                 self.advance_to(now);
             }
-            let (worker, fails) = (self.random.usize(..self.breakers.len()), self.random.f64());
+            let (worker, fails) = (self.random.usize(..self.callers), self.random.f64());
             self.start_call(worker, fails < failing, now);
+        }
+    }
+
+    /// Has the workers begin to make `rate` calls a second, a few at a time over `time`. Workers that
+    /// began together would sync together from then on.
+    pub fn start_in_turn(&mut self, time: Duration, rate: f64) {
+        const TURNS: usize = 100;
+        for turn in 1..=TURNS {
+            self.callers = (self.breakers.len() * turn).div_ceil(TURNS);
+            self.run(time / TURNS as u32, rate, 0.0);
         }
     }
 

@@ -16,6 +16,7 @@ use super::extensions::Feedback;
 use super::grpc;
 use super::judge::Judge;
 use super::stall::StallWatch;
+#[cfg(feature = "tower")]
 use super::treatment::Case;
 use crate::call::{Admission, Judgement};
 use crate::fleet::Delivery;
@@ -53,12 +54,8 @@ struct Reporter {
 
 impl Reporter {
     #[inline(always)]
-    fn new(
-        judge: Option<BodyJudge>,
-        delivery: Option<Delivery>,
-        stall_watch: Option<Box<StallWatch>>,
-    ) -> Self {
-        let delivery = Mutex::new(delivery.unwrap_or_else(no_wait));
+    fn new(judge: Option<BodyJudge>, stall_watch: Option<Box<StallWatch>>) -> Self {
+        let delivery = Mutex::new(no_wait());
         Self { judge, delivery, is_waiting: false, is_deferred: false, stall_watch }
     }
 
@@ -148,24 +145,6 @@ impl Drop for Reporter {
 }
 
 impl<B: Body> ResponseBody<B> {
-    /// Reports the call by the `judgement` of its `head`, unless the body has yet to decide.
-    #[cfg(feature = "http")]
-    #[inline(always)]
-    pub(crate) fn new(
-        inner: B,
-        head: &mut Parts,
-        judge: &Judge,
-        mut admission: Admission,
-        judgement: &mut Judgement,
-    ) -> Self {
-        let reporter = if judge.is_final(judgement, head.status) {
-            Reporter::new(None, Some(admission.report(judgement)), None)
-        } else {
-            Reporter::new(Some(BodyJudge::new(judge, admission, judgement, head)), None, None)
-        };
-        Self::with(Some(inner), reporter)
-    }
-
     /// Of a call that its body will decide, and that has no timeout of its own. So a long wait for
     /// the next frame counts.
     #[cfg(feature = "tower")]
@@ -179,24 +158,24 @@ impl<B: Body> ResponseBody<B> {
     ) -> Self {
         let stall_watch = StallWatch::of(judge, &admission);
         let judge = BodyJudge::new(judge, admission, judgement, head);
-        Self::with(Some(inner), Reporter::new(Some(judge), None, stall_watch))
+        Self::with(Some(inner), Reporter::new(Some(judge), stall_watch), is_broken)
     }
 
     /// Of a call that has been reported.
     #[cfg(feature = "tower")]
     #[inline(always)]
     pub(crate) fn reported(inner: B) -> Self {
-        Self::with(Some(inner), Reporter::new(None, None, None))
+        Self::with(Some(inner), Reporter::new(None, None), is_broken)
     }
 
     #[cfg(feature = "tower")]
     pub(crate) fn empty() -> Self {
-        Self::with(None, Reporter::new(None, None, None))
+        Self::with(None, Reporter::new(None, None), is_broken)
     }
 
     #[inline(always)]
-    fn with(inner: Option<B>, reporter: Reporter) -> Self {
-        Self { inner, reporter, held: None, ahead: None, read_error: is_broken }
+    fn with(inner: Option<B>, reporter: Reporter, read_error: ErrorReader<B::Error>) -> Self {
+        Self { inner, reporter, held: None, ahead: None, read_error }
     }
 
     /// Ready once the response may go to the caller: when the store has what is known so far. An
@@ -210,15 +189,34 @@ impl<B: Body> ResponseBody<B> {
     }
 }
 
+#[cfg(feature = "tower")]
 fn is_broken<E>(_: &E, _: bool) -> Ending<'static> {
     Ending::Fault(Case::BrokenBody)
 }
 
 #[cfg(feature = "http")]
 impl<B: Body> ResponseBody<B> {
-    /// For a body with errors that say more than that it broke.
-    pub(super) fn reading_errors_by(self, read_error: ErrorReader<B::Error>) -> Self {
-        Self { read_error, ..self }
+    /// For a body with errors that say more than that it broke. Its call goes in by
+    /// [`begin`](Self::begin), once the body is in its box, since the two are costly to move.
+    #[inline]
+    pub(super) fn boxed(inner: B, read_error: ErrorReader<B::Error>) -> Box<Self> {
+        Box::new(Self::with(Some(inner), Reporter::new(None, None), read_error))
+    }
+
+    /// Reports the call by the `judgement` of its `head`, unless the body has yet to decide.
+    #[inline]
+    pub(super) fn begin(
+        &mut self,
+        head: &mut Parts,
+        judge: &Judge,
+        mut admission: Admission,
+        judgement: &mut Judgement,
+    ) {
+        if judge.is_final(judgement, head.status) {
+            *self.reporter.delivery.get_mut() = admission.report(judgement);
+        } else {
+            self.reporter.judge = Some(BodyJudge::new(judge, admission, judgement, head));
+        }
     }
 
     pub(super) fn inner_mut(&mut self) -> Option<&mut B> {

@@ -60,11 +60,10 @@ impl Response {
         let url = response.url().clone();
         let (mut head, body) = http::Response::from(response).into_parts();
         let source = Source { breaker: breaker.clone(), attempts };
-        let body = Incoming::new(body, timeout, source.clone());
+        let mut body =
+            ResponseBody::boxed(Incoming::new(body, timeout, source.clone()), read_error);
         let mut judgement = judge.head(head.status, &head.headers, &**breaker.clock());
-        let body =
-            ResponseBody::new(body, &mut head, judge, attempt.into_admission(), &mut judgement);
-        let body = Box::new(body.reading_errors_by(read_error));
+        body.begin(&mut head, judge, attempt.into_admission(), &mut judgement);
         let time_to_gather = time_left.filter(|_| is_stream && !judge.is_streaming);
         let max_body = judge.table.max_body();
         (Self { head, url, body, source, max_body, time_to_gather }, judgement)

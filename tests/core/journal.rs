@@ -98,6 +98,27 @@ fn an_outage_is_one_incident_with_its_cause_length_and_cost_however_many_probes_
 }
 
 #[test]
+fn a_throttle_is_an_incident_and_ends_when_its_callers_go() {
+    let mut service = Service::new(10, Policy::builder().trip(Trip::failure_rate(0.9, 20)));
+    service.serve(10, |_| false);
+    // The dependency serves 80 of the 200 calls a second, and sheds the rest.
+    let (clock, mut served) = (service.rig.clock.clone(), (0, 0));
+    service.serve(2, |_| {
+        let slice = fleetbreak::Clock::now(&clock).as_millis() / 50;
+        served = (slice, if served.0 == slice { served.1 + 1 } else { 1 });
+        served.1 > 4
+    });
+    let incident = service.only_incident();
+    assert_eq!((&*incident.cause, incident.ended), ("throttled: overloaded", None));
+    assert!((0.1..0.9).contains(&incident.lowest_share), "{incident:?}");
+
+    service.rig.advance(secs(600));
+    let incident = service.only_incident();
+    assert!(incident.is_over && length(&incident) < Some(secs(4)), "{incident:?}");
+    assert_eq!(incident.refused, service.refused);
+}
+
+#[test]
 fn orders_are_kept_for_a_week_with_their_author() {
     let service = Service::new(0, Policy::builder());
     let (rig, console) = (&service.rig, &service.console);

@@ -332,3 +332,19 @@ async fn a_callers_own_short_timeout_is_not_the_upstreams_failure() {
     let counts = rig.counts().await;
     assert_eq!((counts.dropped, counts.failed, rig.state().await), (3, 0, State::Closed));
 }
+
+#[tokio::test]
+async fn failures_are_labelled_by_their_kind_and_never_by_their_text() {
+    let rig = Rig::new();
+    let secret = reply(503, &[], "password=hunter2");
+    let upstream = Upstream::start([secret, status(503), status(404), status(429), hang_up()]).await;
+    let (client, dead) = (without_dns(rig.guard()), DeadPort::new());
+    for url in [&*upstream.url; 5].into_iter().chain([&*dead.url, "http://rates.test"]) {
+        let _ = client.get(url).send().await;
+    }
+    rig.fleet.flush().await;
+    let failures = rig.breaker.snapshot().await.failures;
+    let seen: Vec<_> = failures.iter().map(|it| (&*it.label, it.count)).collect();
+    let once = ["connect error", "dns error", "status 429", "transport error"].map(|it| (it, 1));
+    assert_eq!((seen[0], &seen[1..]), (("status 503", 2), &once[..]));
+}

@@ -3,7 +3,7 @@
 
 use std::process::Command;
 
-use fleetbreak::State;
+use fleetbreak::{Policy, State, Trip};
 use serde_json::{Value, json};
 
 use crate::support::redis::Redis;
@@ -171,5 +171,28 @@ fn each_is_told_when_their_policies_do_differ() {
     }
     for worker in &mut workers {
         eventually("it is told", || worker.ask(Order::Tell).policy_mismatches > 0);
+    }
+}
+
+#[test]
+#[ignore = "scripts/test-upgrade builds 0.1.0 and runs this"]
+fn live_settings_outlast_the_swaps_of_a_worker_that_does_not_know_them() {
+    let (redis, policy) = (Redis::start(), trips_at(2));
+    let mut old = released(&redis, &policy);
+    let name = Setup::new(&redis.url, &policy).breaker;
+    let looser = Policy::builder().trip(Trip::failure_count(5)).build().unwrap();
+    pollster::block_on(redis.fleet().operator(&name).unwrap().set(looser.into())).unwrap();
+
+    assert_eq!(call(&mut old, Work::Fail, 9), 2);
+    old.ask(Order::Reset);
+    let key = format!("fleetbreak:1:test/breaker/{name}");
+    assert!(!redis.query::<String>(&["HGET", &key, "record"]).contains("amendments"));
+
+    let mut new = current(&redis, &policy);
+    assert_eq!(call(&mut new, Work::Fail, 9), 5);
+    assert_eq!(redis.query::<i64>(&["TTL", &key]), -1);
+    for worker in [&mut old, &mut new] {
+        let last = worker.ask(Order::Look);
+        assert_eq!((last.store_errors, last.policy_mismatches), (0, 0), "{last:?}");
     }
 }

@@ -337,7 +337,8 @@ async fn a_callers_own_short_timeout_is_not_the_upstreams_failure() {
 async fn failures_are_labelled_by_their_kind_and_never_by_their_text() {
     let rig = Rig::new();
     let secret = reply(503, &[], "password=hunter2");
-    let upstream = Upstream::start([secret, status(503), status(404), status(429), hang_up()]).await;
+    let upstream =
+        Upstream::start([secret, status(503), status(404), status(429), hang_up()]).await;
     let (client, dead) = (without_dns(rig.guard()), DeadPort::new());
     for url in [&*upstream.url; 5].into_iter().chain([&*dead.url, "http://rates.test"]) {
         let _ = client.get(url).send().await;

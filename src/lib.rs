@@ -4,6 +4,7 @@
 //! |---|---|
 //! | Guard any call | [`Fleet`], [`Breaker`] and [`Policy`] |
 //! | Add a timeout, retries and a fallback to async work | [`command`] |
+//! | Fail over among replicas or providers | [`Group`] |
 //! | Call HTTP or gRPC services | `http` |
 //! | Guard a tower service | `tower` |
 //! | Tune all of these from one file | [`Settings`] |
@@ -57,6 +58,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/commands.md")]
     struct Commands;
+    #[doc = include_str!("../docs/failover.md")]
+    struct Failover;
     #[doc = include_str!("../docs/http.md")]
     struct Http;
     #[doc = include_str!("../docs/monitoring.md")]

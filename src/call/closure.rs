@@ -5,7 +5,7 @@ use std::pin::pin;
 use super::attempt::Attempt;
 use super::group::Group;
 use super::judgement::Judgement;
-use super::retry::run_along;
+use super::retry::run;
 use super::route::{Route, Target};
 use super::work::Work;
 use crate::fleet::{Breaker, CallError};
@@ -101,7 +101,7 @@ impl<M: Send + Sync> Group<M> {
             };
             let start = |member: usize| work(&members[member].1);
             let mut attempts = Attempts { start: &start, classify: &classify, repeat, member: 0 };
-            run_along(route, &mut attempts).await?.map_err(CallError::Failed)
+            run(route, &mut attempts).await?.map_err(CallError::Failed)
         }
     }
 }

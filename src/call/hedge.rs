@@ -1,10 +1,8 @@
 //! Two attempts at once: one that is slow, and a hedge that may overtake it.
 
-use std::time::Duration;
-
 use futures_util::future::{Either, select};
 
-use super::attempt::Attempt;
+use super::admission::Admission;
 use super::judgement::{Judgement, Label};
 use super::route::Route;
 use super::work::Work;
@@ -14,28 +12,28 @@ use crate::rules::Outcome;
 
 type Ended<W> = (<W as Work>::Output, Judgement);
 
-/// Makes `attempt`, and a hedge beside it if it outlasts `delay`.
+/// Makes the attempt that has been admitted, and a hedge beside it if it is slow.
 ///
 /// The first to succeed wins, and the other is cancelled. If neither does, the hedge is the call's
 /// latest attempt, so the loop goes on from that.
 pub(super) async fn race<W: Work>(
     route: &mut Route<'_>,
     work: &mut W,
-    attempt: Attempt,
-    delay: Duration,
+    admission: Admission,
 ) -> Ended<W> {
     let (breaker, member) = (route.breaker(), route.member());
     let (clock, started) = (&**breaker.clock(), breaker.clock().now());
-    let fork = work.fork();
-    let mut first = Box::pin(work.attempt(attempt, false));
-    let Some(mut fork) = fork else { return first.await };
+    let attempt = route.begin(admission);
+    let plan = route.hedge_delay().and_then(|delay| Some((delay, work.fork()?)));
+    let mut first = Box::pin(work.attempt(attempt, route.is_last()));
+    let Some((delay, mut fork)) = plan else { return first.await };
     if let Some(ended) = before(clock, started.saturating_add(delay), &mut first).await {
         return ended;
     }
 
     let hedge = Box::pin(async {
-        let attempt = route.hedge(&mut fork).await?;
-        Some(fork.attempt(attempt, route.is_last()).await)
+        let admission = route.hedge(&mut fork).await?;
+        Some(fork.attempt(route.begin(admission), route.is_last()).await)
     });
     let (first, hedged) = match select(first, hedge).await {
         Either::Left((first, hedge)) if is_success::<W>(&first) => {

@@ -42,9 +42,7 @@ pub use group::Group;
 pub(crate) use judgement::Breakage;
 pub(crate) use judgement::{Judgement, Label};
 pub(crate) use order::Order;
-#[cfg(any(feature = "middleware", feature = "tower"))]
 pub(crate) use retry::run;
-pub(crate) use retry::run_along;
 pub(crate) use route::{Route, Target};
 pub use sources::BoxError;
 pub(crate) use work::Work;

@@ -11,39 +11,29 @@ use crate::rules::Rejected;
 ///
 /// If the first attempt is turned away.
 #[expect(clippy::manual_async_fn, reason = "only the polling of a block can be inlined")]
-pub(crate) fn run_along<W: Work>(
+pub(crate) fn run<W: Work>(
     mut route: Route<'_>,
     work: &mut W,
 ) -> impl Future<Output = Result<W::Output, Rejected>> {
     // All that a healthy call to one breaker does not need is boxed, so that its future stays small.
     #[inline(always)]
     async move {
-        let mut attempt = match route.try_first() {
+        let mut admission = match route.try_first() {
             Some(decided) => decided?,
             None => Box::pin(route.first(work)).await?,
         };
         loop {
-            let (output, judgement) = match route.hedge_delay() {
-                None => work.attempt(attempt, route.is_last()).await,
-                Some(delay) => Box::pin(hedge::race(&mut route, work, attempt, delay)).await,
+            let (output, judgement) = match route.may_hedge() {
+                false => work.attempt(route.begin(admission), route.is_last()).await,
+                true => Box::pin(hedge::race(&mut route, work, admission)).await,
             };
             if !judgement.is_retryable || route.is_last() {
                 return Ok(output);
             }
             match Box::pin(route.next(work, judgement)).await {
-                Some(next) => attempt = next,
+                Some(next) => admission = next,
                 None => return Ok(output),
             }
         }
     }
-}
-
-/// The same through one breaker.
-#[cfg(any(feature = "middleware", feature = "tower"))]
-pub(crate) fn run<'a, W: Work>(
-    breaker: &'a crate::fleet::Breaker,
-    limits: &'a crate::policy::Limits,
-    work: &mut W,
-) -> impl Future<Output = Result<W::Output, Rejected>> {
-    run_along(Route::to(breaker, limits), work)
 }

@@ -50,7 +50,7 @@ pub(crate) struct Route<'a> {
     /// Boxed, so that a call to one breaker stays small.
     tour: Option<Box<Tour<'a>>>,
     /// When the first attempt began, or began to queue.
-    began: Moment,
+    began: Option<Moment>,
     made: u32,
 }
 
@@ -87,41 +87,29 @@ impl<'a> Route<'a> {
     #[inline(always)]
     pub fn to(breaker: &'a Breaker, limits: &'a Limits) -> Self {
         let target = Target { breaker, limits };
-        Self { target, tour: None, began: Duration::ZERO.into(), made: 0 }
+        Self { target, tour: None, began: None, made: 0 }
     }
 
     /// Through a group, which is never empty.
+    #[inline(always)]
     pub fn among(order: &Order, members: impl Iterator<Item = Target<'a>>) -> Self {
-        let members: Vec<_> = members.collect();
-        let Target { breaker, limits } = members[0];
-        // A deadline that is not set leaves room for the longest timeout.
-        let deadline = limits.deadline.or(members.iter().map(|it| it.limits.deadline()).max());
-        let tour = Tour {
-            limits: Limits { deadline, ..*limits },
-            ahead: order.next_call(members.len()).into(),
-            behind: Vec::new(),
-            current: 0,
-            members,
-        };
-        Self { tour: Some(Box::new(tour)), ..Self::to(breaker, limits) }
+        let tour = Tour::new(order, members.collect());
+        let Target { breaker, limits } = tour.members[0];
+        Self { tour: Some(tour), ..Self::to(breaker, limits) }
     }
 
-    /// Begins the first attempt at a lone breaker, if its answer is known without a wait.
+    /// Asks for the first attempt at a lone breaker, if its answer is known without a wait.
     #[inline(always)]
-    pub(super) fn try_first(&mut self) -> Option<Result<Attempt, Rejected>> {
-        if self.tour.is_some() {
-            return None;
+    pub(super) fn try_first(&self) -> Option<Result<Admission, Rejected>> {
+        match self.tour {
+            None => Admission::try_first(self.target.breaker, self.target.limits),
+            Some(_) => None,
         }
-        let decided = Admission::try_first(self.target.breaker, self.target.limits)?;
-        Some(decided.map(
-            #[inline(always)]
-            |admission| self.begin_first(admission),
-        ))
     }
 
     /// The same in any other case.
-    pub(super) async fn first(&mut self, work: &mut impl Work) -> Result<Attempt, Rejected> {
-        self.began = self.clock().now().into();
+    pub(super) async fn first(&mut self, work: &mut impl Work) -> Result<Admission, Rejected> {
+        self.began = Some(self.clock().now().into());
         let admission = match self.move_on().await {
             Ok(admission) => Ok(admission),
             // The call is rejected by the member that will be back first, and counts there.
@@ -133,20 +121,20 @@ impl<'a> Route<'a> {
                 }
             }
         };
-        work.aim(self.member(), false);
         // A wait for the store is the breaker's own, but a wait in a queue is part of the call.
-        Ok(match self.target.breaker.has_limits() {
-            true => self.begin_late_first(work, admission?),
-            false => self.begin_first(admission?),
-        })
+        if !self.target.breaker.has_limits() {
+            self.began = None;
+        }
+        work.aim(self.member(), self.is_hurried());
+        admission
     }
 
-    /// Begins the attempt that follows one which has ended with this `judgement`, if one may.
+    /// Asks for the attempt that follows one which has ended with this `judgement`, if one may.
     pub(super) async fn next(
         &mut self,
         work: &mut impl Work,
         judgement: Judgement,
-    ) -> Option<Attempt> {
+    ) -> Option<Admission> {
         if self.time_left().is_zero() {
             return None;
         }
@@ -154,7 +142,8 @@ impl<'a> Route<'a> {
         self.heard(last, &judgement);
         self.end_tour_if(work.must_stay());
         if let Ok(admission) = self.move_on().await {
-            return Some(self.begin_late_first(work, admission));
+            work.aim(self.member(), self.is_hurried());
+            return Some(admission);
         }
 
         let member = self.member_to_retry()?;
@@ -171,13 +160,13 @@ impl<'a> Route<'a> {
 
         work.aim(member, false);
         let admission = Admission::retry(breaker, limits, self.time_left()).await;
-        Some(self.begin(admission.inspect_err(|it| work.retry_rejected(*it)).ok()?))
+        admission.inspect_err(|it| work.retry_rejected(*it)).ok()
     }
 
-    /// Begins an attempt beside the one that is running, at another member if one will have it.
+    /// Asks for an attempt beside the one that is running, at another member if one will have it.
     ///
     /// The slow one's budget pays for it, since a member that is only a spare has earned none.
-    pub(super) async fn hedge(&mut self, work: &mut impl Work) -> Option<Attempt> {
+    pub(super) async fn hedge(&mut self, work: &mut impl Work) -> Option<Admission> {
         // A hedge that has to queue would come too late, and take another call's turn.
         let (slow, no_wait) = (self.target, Duration::ZERO);
         self.end_tour_if(work.must_stay());
@@ -190,7 +179,17 @@ impl<'a> Route<'a> {
         let admission = self.target_of(member).admit(no_wait).await.ok()?;
         self.turn_to(member);
         tracing::debug!(breaker = self.target.breaker.name(), "hedging");
-        Some(self.begin_late_first(work, admission))
+        work.aim(member, self.is_hurried());
+        Some(admission)
+    }
+
+    /// Begins the attempt that has been admitted.
+    #[inline(always)]
+    pub(super) fn begin(&mut self, admission: Admission) -> Attempt {
+        let now = self.clock().now();
+        let began = *self.began.get_or_insert(now.into());
+        self.made += 1;
+        Attempt::starting(now, self.time_limit(now.saturating_sub(began.into())), admission)
     }
 
     /// Hears how an attempt at `member` has gone. A call does not come back to one that has asked
@@ -207,15 +206,19 @@ impl<'a> Route<'a> {
         self.limits().retry().is_last(self.made)
     }
 
-    /// How long the latest attempt may run before it is hedged, if it may be.
+    /// Whether the attempt that has been admitted is to be hedged if it is slow.
     #[inline(always)]
+    pub(super) fn may_hedge(&self) -> bool {
+        !matches!(self.target.limits.hedge_after, None | Some(Hedge::Never))
+    }
+
+    /// How long the latest attempt may run before its hedge, if it can have one.
     pub(super) fn hedge_delay(&self) -> Option<Duration> {
-        match self.target.limits.hedge_after? {
+        match self.target.limits.hedge_after.filter(|_| !self.is_last())? {
             Hedge::Never => None,
             Hedge::AtP95 => self.target.breaker.p95(),
             Hedge::After(delay) => Some(delay),
         }
-        .filter(|_| !self.is_last())
     }
 
     /// The breaker of the latest attempt.
@@ -275,24 +278,9 @@ impl<'a> Route<'a> {
         }
     }
 
-    #[inline(always)]
-    fn begin_first(&mut self, admission: Admission) -> Attempt {
-        let now = self.clock().now();
-        self.began = now.into();
-        self.made = 1;
-        Attempt::starting(now, self.time_limit(Duration::ZERO), admission)
-    }
-
-    /// For an attempt that counts in its breaker's window, although its call has used some time.
-    fn begin_late_first(&mut self, work: &mut impl Work, admission: Admission) -> Attempt {
-        let is_hurried = self.time_limit(self.spent()) < self.time_limit(Duration::ZERO);
-        work.aim(self.member(), is_hurried);
-        self.begin(admission)
-    }
-
-    fn begin(&mut self, admission: Admission) -> Attempt {
-        self.made += 1;
-        Attempt::starting(self.clock().now(), self.time_limit(self.spent()), admission)
+    /// Whether the deadline leaves an attempt that begins now less time than a first one has.
+    fn is_hurried(&self) -> bool {
+        self.time_limit(self.spent()) < self.time_limit(Duration::ZERO)
     }
 
     #[inline(always)]
@@ -311,7 +299,7 @@ impl<'a> Route<'a> {
     }
 
     fn spent(&self) -> Duration {
-        self.clock().now().saturating_sub(self.began.into())
+        self.began.map_or(Duration::ZERO, |began| self.clock().now().saturating_sub(began.into()))
     }
 
     /// The limits on all attempts together.
@@ -330,7 +318,20 @@ impl<'a> Route<'a> {
     }
 }
 
-impl Tour<'_> {
+impl<'a> Tour<'a> {
+    fn new(order: &Order, members: Vec<Target<'a>>) -> Box<Self> {
+        let first = members[0].limits;
+        // A deadline that is not set leaves room for the longest timeout.
+        let deadline = first.deadline.or(members.iter().map(|it| it.limits.deadline()).max());
+        Box::new(Self {
+            limits: Limits { deadline, ..*first },
+            ahead: order.next_call(members.len()).into(),
+            behind: Vec::new(),
+            current: 0,
+            members,
+        })
+    }
+
     /// Skips the members ahead that would turn the call away, and gives the first that would not.
     fn next_willing(
         &mut self,

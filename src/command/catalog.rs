@@ -29,15 +29,21 @@ struct State {
 }
 
 impl State {
-    fn limits(&self, code: Limits, breaker: &Breaker) -> Limits {
-        let limits = under_fleets_settings(code, breaker);
-        self.file.as_ref().map_or(limits, |it| it.get(breaker.name()).layer().limits.over(&limits))
+    /// Lays the files' keys for `breaker` over the code's `limits`.
+    #[inline(always)]
+    fn apply_files(&self, breaker: &Breaker, limits: &mut Limits) {
+        apply_fleets_files(breaker, limits);
+        if let Some(file) = &self.file {
+            *limits = file.get(breaker.name()).layer().limits.over(limits);
+        }
     }
 }
 
-#[inline]
-fn under_fleets_settings(code: Limits, breaker: &Breaker) -> Limits {
-    breaker.overrides().map_or(code, |layer| layer.limits.over(&code))
+#[inline(always)]
+fn apply_fleets_files(breaker: &Breaker, limits: &mut Limits) {
+    if let Some(layer) = breaker.overrides() {
+        *limits = layer.limits.over(limits);
+    }
 }
 
 impl Catalog {
@@ -46,33 +52,33 @@ impl Catalog {
         Self { fleet, owner, state, has_settings, default_policy }
     }
 
-    /// What one run of a command goes by, whatever the settings become meanwhile.
+    /// What one run of a command goes by, whatever the settings become meanwhile. It changes the
+    /// default `limits` in place, since they are costly to move.
     #[inline]
-    pub fn look_up(&self, name: &str) -> Result<(Breaker, Limits), Error> {
-        if self.has_settings.load(Relaxed) {
-            return self.look_up_in_settings(name);
-        }
-        let breaker = self.fleet.get_or_make(name, &self.default_policy)?;
-        let limits = under_fleets_settings(Limits::OF_A_COMMAND, &breaker);
-        Ok((breaker, limits))
-    }
-
-    fn look_up_in_settings(&self, name: &str) -> Result<(Breaker, Limits), Error> {
-        let state = self.state.read();
-        let code = state.code.get(name);
-        let breaker = self.fleet.get_or_make(name, &code.layer().policy)?;
-        let limits = state.limits(code.limits(), &breaker);
-        if !code.layer().policy.is_default() && !state.names.contains(name) {
+    pub fn look_up(&self, name: &str, limits: &mut Limits) -> Result<Breaker, Error> {
+        let state = self.has_settings.load(Relaxed).then(|| self.state.read());
+        let code = state.as_ref().map(|state| state.code.get(name));
+        let policy = code.map_or(&self.default_policy, |code| &code.layer().policy);
+        let breaker = self.fleet.get_or_make(name, policy)?;
+        let Some((settings, code)) = state.as_ref().zip(code) else {
+            apply_fleets_files(&breaker, limits);
+            return Ok(breaker);
+        };
+        *limits = code.limits();
+        settings.apply_files(&breaker, limits);
+        if !policy.is_default() && !settings.names.contains(name) {
             drop(state);
             self.add(&breaker);
         }
-        Ok((breaker, limits))
+        Ok(breaker)
     }
 
     /// The limits of a command that goes through a group's `member`, which keeps its own policy.
     pub fn limits_of(&self, member: &Breaker) -> Limits {
         let state = self.state.read();
-        state.limits(state.code.get(member.name()).limits(), member)
+        let mut limits = state.code.get(member.name()).limits();
+        state.apply_files(member, &mut limits);
+        limits
     }
 
     fn add(&self, breaker: &Breaker) {
@@ -123,7 +129,7 @@ mod tests {
             Settings::new(crate::policy::CommandSettings::default().policy(policy)).unwrap(),
         );
         for name in 0..10_000 {
-            catalog.look_up(&name.to_string()).unwrap();
+            catalog.look_up(&name.to_string(), &mut Limits::default()).unwrap();
         }
         assert!(catalog.state.read().names.capacity() < 200);
     }

@@ -11,7 +11,7 @@ use super::recorder::Recorder;
 use super::scope::RequestScope;
 use crate::call::{self, Group, Order, Route};
 use crate::fleet::{Breaker, Fleet, Note, Terms};
-use crate::policy::Settings;
+use crate::policy::{Limits, Settings};
 
 /// Runs [`Command`]s. Make one for each process and clone it: clones share settings.
 ///
@@ -49,10 +49,11 @@ impl Commands {
     pub async fn run<C: Command>(&self, command: C) -> Result<C::Output, CommandError> {
         let (scope, clock) = (RequestScope::current(), &**self.0.fleet.clock());
         let mut log = Recorder::start(scope.as_ref(), clock, command.name());
-        let result = match self.0.look_up(command.name()) {
-            Ok((ref mut breaker, ref mut limits)) => {
+        let mut limits = Limits::OF_A_COMMAND;
+        let result = match self.0.look_up(command.name(), &mut limits) {
+            Ok(ref mut breaker) => {
                 breaker.set_terms(&terms_of(&command));
-                let member = &mut Member::new(&command, breaker, limits);
+                let member = &mut Member::new(&command, breaker, &mut limits);
                 let mut run = Run { members: slice::from_mut(member), order: None, log: &log };
                 run.cached(scope.as_ref()).await
             }
@@ -182,7 +183,7 @@ impl<C: Command> Run<'_, '_, C> {
             }
         }
         let mut work = Attempts::new(self.members, self.log);
-        call::run_along(self.route(), &mut work).await.unwrap_or_else(|rejected| {
+        call::run(self.route(), &mut work).await.unwrap_or_else(|rejected| {
             let cause = Cause::of_rejection(rejected);
             self.log.record(CommandEvent::of(&cause));
             Err(cause)

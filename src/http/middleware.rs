@@ -17,7 +17,7 @@ use super::judge::Judge;
 use super::naming::Target;
 use super::repeat;
 use super::trace::Trace;
-use crate::call::{self, Attempt, Judgement, Work};
+use crate::call::{self, Attempt, Judgement, Route, Work};
 use crate::fleet::Breaker;
 use crate::policy::{Limits, Retry};
 use crate::rules::Rejected;
@@ -96,7 +96,7 @@ impl Middleware for BreakerMiddleware {
         let (request, history) = (Some(Box::new(request)), History::default());
         let mut work =
             Attempts { request, extensions, next, breaker, judge, limits, history, trace };
-        call::run(breaker, &limits, &mut work).await.unwrap_or_else(|rejected| {
+        call::run(Route::to(breaker, &limits), &mut work).await.unwrap_or_else(|rejected| {
             work.trace.rejected(rejected);
             Err(StackError::middleware(Error::rejected(rejected, breaker)))
         })

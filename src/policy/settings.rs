@@ -40,7 +40,7 @@ const MISPLACED_DEFAULT: &str = "holds no defaults: write [default] for every br
 /// tables for `name` also apply to `name#scope`.
 ///
 /// The keys are those of a [`Policy`]; `timeout`, `deadline` and `max_concurrent` from
-/// [`CommandSettings`]; `attempts`, `first_wait` and `max_wait` from
+/// [`CommandSettings`]; `attempts`, `first_wait`, `max_wait` and `hedge_after` from
 /// [`Retry`](crate::command::Retry); and for HTTP, `max_body`, `share_retry_after` and lists such as
 /// `failure_statuses` and `grpc_retry_codes`. An unknown key is an error that names it.
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -17,7 +17,7 @@ use super::admit::Inner;
 use super::error::{LayerError, Resent};
 use super::future::{Answer, Exchange, HttpFuture};
 use super::web::{HttpLayer, HttpService};
-use crate::call::{self, Attempt, BoxError, Judgement, Work};
+use crate::call::{self, Attempt, BoxError, Judgement, Route, Work};
 use crate::http::body::ResponseBody;
 use crate::http::{Target, repeat};
 use crate::policy::{Limits, Retry};
@@ -31,7 +31,8 @@ impl HttpLayer {
 }
 
 /// An [`HttpLayer`] that retries what the client does, for
-/// idempotent methods and requests with an `Idempotency-Key`. No attempt starts after 60 s.
+/// idempotent methods and requests with an `Idempotency-Key`. No attempt starts after 60 s, and none
+/// is hedged.
 ///
 /// Unlike a retry layer further out, it counts a request once however often it is tried, and keeps to
 /// the fleet's retry budget. Layers beneath it run for each attempt, so one can sign each anew.
@@ -90,7 +91,7 @@ where
             };
             let limits = own_limits.over(&limits);
             let mut work = Attempts { inner, request, exchange, made: 0 };
-            let result = call::run(breaker, &limits, &mut work).await;
+            let result = call::run(Route::to(breaker, &limits), &mut work).await;
             result.unwrap_or_else(|rejected| work.exchange.rejection(rejected))
         })
     }

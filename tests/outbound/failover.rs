@@ -207,7 +207,7 @@ async fn calls_on_a_group_can_be_spawned_even_with_a_boxed_error() {
     let (world, group) = providers(&[Mode::Takes(ms(0))], "");
     let commands = Commands::new(&world.fleets[0]);
     let task = tokio::spawn(async move {
-        let closure = group.call(Repeat::Never, |server| read(server)).await.unwrap();
+        let closure = group.call(Repeat::Never, read).await.unwrap();
         let command = commands.run_on(&group, |it| command::from_fn("read", || read(it))).await;
         [closure, command.unwrap()]
     });

@@ -1,10 +1,14 @@
 //! A second attempt beside a slow one.
 
+use std::future::pending;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use fleetbreak::command::{self, Commands};
 use fleetbreak::{CallError, Group, Repeat, Retry, Settings, State};
 
+use crate::rig::patiently;
+use crate::support::redis::Redis;
 use crate::support::{ms, secs};
 use crate::world::{Mode, Server, Traffic, WELL, World};
 
@@ -74,6 +78,25 @@ fn a_worker_goes_by_the_p95_of_the_fleet_and_not_its_own() {
     world.servers[0].set(Mode::Hangs);
     let (answer, took) = world.time(new.call(HEDGED, Server::call));
     assert!(answer.unwrap() == "b" && took < ms(25), "{took:?}");
+}
+
+#[tokio::test]
+async fn the_p95_comes_back_from_a_real_redis() {
+    let redis = Redis::start();
+    let settings = "default = { hedge_after = 'p95', window = '10m', timeout = '10m' }";
+    let fleet = redis.fleet();
+    let commands = Commands::with_settings(&fleet, Settings::from_toml(settings).unwrap());
+    let hangs_once = AtomicBool::new(false);
+    let work = || async {
+        if hangs_once.swap(false, Relaxed) { pending().await } else { io::Result::Ok(()) }
+    };
+    let read = || commands.run(command::from_fn("a", work).idempotent());
+    for _ in 0..20 {
+        read().await.unwrap();
+    }
+    fleet.flush().await;
+    hangs_once.store(true, Relaxed);
+    patiently(read()).await.unwrap();
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Exchange {
             trace,
             read: &read,
         };
-        call::run_along(self.to.route(), &mut work).await.unwrap_or_else(|rejected| {
+        call::run(self.to.route(), &mut work).await.unwrap_or_else(|rejected| {
             work.trace.rejected(rejected);
             Err(Error::rejected(rejected, &work.destination().breaker))
         })
@@ -232,6 +232,8 @@ where
 
     fn fork(&mut self) -> Option<Self> {
         let request = self.request.as_ref().filter(|it| self.is_safe(it))?.try_clone()?;
+        // The hedge may arrive first, and make this attempt the one that repeats a key.
+        self.judge.retrying(request.headers());
         let next_attempt = self.trace.split_attempt();
         Some(Self {
             request: Some(Box::new(request)),

@@ -38,7 +38,11 @@ for i = 1, #stored, 2 do
   packed[stored[i]] = stored[i + 1]
 end
 local opened, expiry = string.match(packed.opened or '', '^(%d+) (%d+)$')
-opened, expiry, packed.opened = tonumber(opened), tonumber(expiry) or 0, nil
+opened, expiry, packed.opened = tonumber(opened), tonumber(expiry), nil
+-- The key outlasts the books by a moment.
+if not (opened and opened < expiry and now < expiry and expiry < MAX_NUMBER) then
+  opened, expiry = nil, 0
+end
 
 -- The classes that this ask has opened, by field: time and amount in turn, and their `total`.
 local accounts = {}
@@ -53,7 +57,7 @@ local function account(pool, class)
     for i = 1, 2 * size, 2 do
       local time, amount = entries[i], entries[i + 1]
       -- This also drops what is garbled: no comparison holds for NaN.
-      if time > now and time < MAX_NUMBER and amount > 0 and amount < MAX_NUMBER then
+      if time > now and time < MAX_NUMBER and amount >= 1 and amount < MAX_NUMBER then
         entries[count + 1], entries[count + 2], count, total = time, amount, count + 2, total + amount
       end
     end
@@ -86,8 +90,6 @@ local function enter(pool, class, time, amount, is_least)
   if has == 0 then
     table.remove(entries, i)
     table.remove(entries, i)
-  elseif time > expiry then
-    expiry = time
   end
 end
 
@@ -134,27 +136,31 @@ if not is_read and (not ask.opened or ask.opened == opened) then
     granted[nth], has_line = calls, has_line or (want.line and calls < want.calls)
   end
 
+  local writes, deletes = {}, {}
+  for field, entries in pairs(accounts) do
+    if entries.is_changed then
+      packed[field] = struct.pack('<' .. string.rep('d', #entries), unpack(entries))
+      writes[#writes + 1], writes[#writes + 2] = field, packed[field]
+    end
+  end
+  -- A class goes once its last entry has lapsed, so pools that no policy has any more do not stay.
+  for field, bytes in pairs(packed) do
+    local last = #bytes >= ENTRY_SIZE and struct.unpack('<d', bytes, #bytes - ENTRY_SIZE + 1) or 0
+    if last > now and last < MAX_NUMBER then
+      expiry = math.max(expiry, last)
+    else
+      deletes[#deletes + 1], packed[field] = field, nil
+    end
+  end
+
   if expiry > now then
     opened = opened or now
-    local writes, deletes = { 'opened', format('%.0f %.0f', opened, expiry) }, {}
-    for field, entries in pairs(accounts) do
-      if entries.is_changed then
-        packed[field] = struct.pack('<' .. string.rep('d', #entries), unpack(entries))
-        writes[#writes + 1], writes[#writes + 2] = field, packed[field]
-      end
-    end
-    -- A class goes once its last entry has lapsed, so pools that no policy has any more do not stay.
-    for field, bytes in pairs(packed) do
-      if #bytes < ENTRY_SIZE or not (struct.unpack('<d', bytes, #bytes - ENTRY_SIZE + 1) > now) then
-        deletes[#deletes + 1], packed[field] = field, nil
-      end
-    end
     -- HSET comes first: out of memory, Redis refuses only a script that has not yet written.
-    call('HSET', key, unpack(writes))
+    call('HSET', key, 'opened', format('%.0f %.0f', opened, expiry), unpack(writes))
     if #deletes > 0 then
       call('HDEL', key, unpack(deletes, 1, math.min(#deletes, MAX_ENTRIES)))
     end
-    call('PEXPIRE', key, format('%.0f', math.min(expiry, MAX_NUMBER) - now))
+    call('PEXPIRE', key, format('%.0f', expiry - now))
   end
 end
 

@@ -13,6 +13,7 @@
 //! conformance::memos(&store).await;
 //! conformance::changes(&store).await;
 //! conformance::backups(&store).await;
+//! conformance::grants(&store, async |time| clock.advance(time)).await;
 //! conformance::journals(&store, async |time| clock.advance(time)).await;
 //! # }
 //! ```
@@ -26,6 +27,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 
+pub use super::grant_conformance::grants;
 pub use super::journal_conformance::journals;
 use super::{
     Announcement, Batch, Change, MAX_POLICIES, Memo, Reading, Record, Run, Store, StoreErrorKind,

@@ -20,7 +20,7 @@ pub const HELD: u8 = 1;
 /// 3. Takes each entry in `returned` out, as far as there is that much.
 /// 4. Adds each of `booked`.
 /// 5. Grants each of `wants` in turn, as [`Want`] describes.
-/// 6. Keeps the books until the last entry that they ever had has lapsed.
+/// 6. Keeps the books until every entry that an ask has left in them has lapsed, or would have.
 ///
 /// An ask with nothing in its lists only reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -82,7 +82,8 @@ pub struct Term {
 }
 
 impl Term {
-    pub(crate) const fn new(lasts: u64, step: u64) -> Self {
+    /// A term with these fields.
+    pub const fn new(lasts: u64, step: u64) -> Self {
         Self { lasts, step }
     }
 
@@ -106,6 +107,13 @@ pub struct Booking {
     pub amount: u64,
 }
 
+impl Booking {
+    /// A booking with these fields.
+    pub fn new(pool: impl Into<Arc<str>>, class: u8, term: Term, amount: u64) -> Self {
+        Self { pool: pool.into(), class, term, amount }
+    }
+}
+
 /// A number of like calls, each of which gets all that it needs or nothing.
 ///
 /// A store grants as many as fit in every pool, and enters what they need there as [`HELD`]. In
@@ -125,6 +133,13 @@ pub struct Want {
     pub needs: Vec<Need>,
 }
 
+impl Want {
+    /// A want with these fields.
+    pub fn new(calls: u64, class: u8, line: Option<Term>, needs: Vec<Need>) -> Self {
+        Self { calls, class, line, needs }
+    }
+}
+
 /// What one call needs of one pool.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -137,6 +152,13 @@ pub struct Need {
     pub ceiling: u64,
     /// How long the grant is held.
     pub term: Term,
+}
+
+impl Need {
+    /// A need with these fields.
+    pub fn new(pool: impl Into<Arc<str>>, amount: u64, ceiling: u64, term: Term) -> Self {
+        Self { pool: pool.into(), amount, ceiling, term }
+    }
 }
 
 /// The reply to an [`Ask`].

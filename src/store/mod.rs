@@ -11,6 +11,8 @@ pub mod conformance;
 mod contract;
 mod error;
 pub mod grant;
+#[cfg(feature = "conformance")]
+mod grant_conformance;
 mod journal;
 #[cfg(feature = "conformance")]
 mod journal_conformance;

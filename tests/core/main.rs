@@ -3,9 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod books;
 mod calls;
 mod deadlines;
 mod footprint;
+mod grants;
 mod hostile;
 mod journal;
 mod limits;

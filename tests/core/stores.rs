@@ -22,6 +22,7 @@ async fn the_memory_store_conforms() {
     conformance::memos(&store).await;
     conformance::changes(&store).await;
     conformance::backups(&store).await;
+    conformance::grants(&store, async |time| clock.advance(time)).await;
     conformance::journals(&store, async |time| clock.advance(time)).await;
 }
 
@@ -33,6 +34,7 @@ async fn the_redis_store_conforms() {
     conformance::memos(&redis.store()).await;
     conformance::changes(&redis.store()).await;
     conformance::backups(&redis.store()).await;
+    conformance::grants(&redis.store(), tokio::time::sleep).await;
     conformance::journals(&redis.store(), tokio::time::sleep).await;
 }
 

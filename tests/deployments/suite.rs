@@ -19,6 +19,7 @@ pub async fn assert_conforms(url: &str) {
     conformance::memos(&store).await;
     conformance::changes(&store).await;
     conformance::backups(&store).await;
+    conformance::grants(&store, tokio::time::sleep).await;
     conformance::journals(&store, tokio::time::sleep).await;
     assert_one_call_processes_share(url);
 }

@@ -25,5 +25,5 @@ fn read_class(field: &[u8], bytes: &[u8]) -> Option<impl Iterator<Item = Entry>>
 fn number(bytes: [u8; 8]) -> Option<u64> {
     const MAX_EXACT: f64 = (1_u64 << 53) as f64;
     let number = f64::from_le_bytes(bytes);
-    (number > 0.0 && number < MAX_EXACT).then_some(number as u64)
+    (1.0..MAX_EXACT).contains(&number).then_some(number as u64)
 }

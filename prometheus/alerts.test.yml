@@ -156,3 +156,17 @@ tests:
             value: 1
           - labels: 'ALERTS{alertstate="firing", alertname="FleetUnreadable", instance="b"}'
             value: 1
+
+  - name: A worker that stays in trouble fires
+    interval: 1m
+    input_series:
+      - series: 'fleetbreak_fleet_troubled_workers{breaker="rates"}'
+        values: 1x10
+      - series: 'fleetbreak_fleet_troubled_workers{breaker="mail"}'
+        values: 0 1 1 0x7
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 6m
+        exp_samples:
+          - labels: 'ALERTS{alertstate="firing", alertname="WorkerInTrouble", breaker="rates"}'
+            value: 1

@@ -57,6 +57,12 @@ groups:
         annotations:
           summary: "{{ $labels.breaker }} has been open for 5 minutes"
 
+      - alert: WorkerInTrouble
+        expr: max by (fleet, breaker) (fleetbreak_fleet_troubled_workers) > 0
+        for: 5m
+        annotations:
+          summary: "A worker has trouble of its own: see `fleetbreak workers {{ $labels.breaker }}`"
+
       - alert: FleetUnreadable
         expr: fleetbreak_fleet_store_up == 0 or fleetbreak_fleet_unreadable_breakers > 0
         for: 2m

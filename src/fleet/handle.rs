@@ -144,15 +144,6 @@ impl Fleet {
 
     /// The breaker called `name` or, if this worker has none, one that it does not keep. An
     /// operator's order must not settle the policy of a breaker that the program makes later.
-    #[cfg(feature = "dashboard")]
-    pub(crate) fn get_or_borrow(&self, name: &str, policy: Policy) -> Breaker {
-        let layers = Layers::new(policy, Arc::default());
-        let make = || BreakerInner::new(name, layers, &self.0.identity, &self.0.driver);
-        self.get(name).unwrap_or_else(|| Breaker::new(super::hold::Hold::unkept(make())))
-    }
-
-    /// The breaker called `name` or, if this worker has none, one that it does not keep. An
-    /// operator's order must not settle the policy of a breaker that the program makes later.
     pub(super) fn own_or_borrowed(&self, name: &str, policy: Policy) -> Arc<BreakerInner> {
         let layers = Layers::new(policy, Arc::default());
         let make = || BreakerInner::new(name, layers, &self.0.identity, &self.0.driver);

@@ -26,12 +26,6 @@ impl Hold {
         anchor.upgrade().map(Self)
     }
 
-    /// Of a breaker that the fleet does not keep.
-    #[cfg(feature = "dashboard")]
-    pub fn unkept(breaker: Arc<BreakerInner>) -> Self {
-        Self::new(breaker, Weak::new())
-    }
-
     #[inline]
     pub fn breaker(&self) -> &Arc<BreakerInner> {
         &self.0.breaker

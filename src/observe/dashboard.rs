@@ -24,9 +24,10 @@ use crate::{Error, Fleet};
 /// |---|---|
 /// | `GET /` | The page. It loads nothing from elsewhere. |
 /// | `GET /updates` | The page's own stream. |
+/// | `GET /details?breaker=NAME` | One breaker's history, last hour and workers, for the page. |
 /// | `GET /hystrix.stream` | The same figures, for a Hystrix dashboard. |
 /// | `GET /metrics` | The same figures, for Prometheus. |
-/// | `POST /orders` | The override buttons. Refused without a [`token`](Self::token). |
+/// | `POST /orders` | Overrides and live settings. Refused without a [`token`](Self::token). |
 ///
 /// It reads the store twice a second while anyone is looking, however many they are, and not at all
 /// otherwise. Whoever can reach it can read it: beyond loopback, put it behind your own login.
@@ -50,7 +51,7 @@ impl Dashboard {
         Self { title: Some(title.into()), ..self }
     }
 
-    /// Turns on the override buttons, for those who know `token`.
+    /// Turns on the buttons for overrides and live settings, for those who know `token`.
     ///
     /// # Errors
     ///

@@ -41,7 +41,7 @@ impl Frame {
     fn of(reports: Vec<Report>) -> Self {
         let at = reports.iter().filter(|it| it.state().is_some()).map(|it| it.snapshot().at).max();
         let entry = |report: Report| {
-            let json = serde_json::to_string(&report).expect("a report is plain data");
+            let json = serde_json::to_string(&report.in_brief()).expect("a report is plain data");
             (report.snapshot().name.clone(), Entry { report, json })
         };
         Self { at, breakers: Arc::new(reports.into_iter().map(entry).collect()), ..Self::default() }

@@ -5,7 +5,9 @@
 //! own. Every figure is the whole fleet's, read from the store.
 
 mod dashboard;
+mod details;
 mod feed;
+mod form;
 mod guard;
 mod hystrix;
 mod order;
@@ -18,4 +20,4 @@ mod updates;
 pub use axum;
 pub use dashboard::Dashboard;
 pub use order::Order;
-pub use report::Report;
+pub use report::{Report, matches};

@@ -1,4 +1,4 @@
-use crate::{Error, Fleet, Force, Policy, Snapshot};
+use crate::{Error, Fleet, Force, LiveSettings, Snapshot};
 
 /// An operator's order, for any breaker of the fleet by its name. This process need not use it.
 ///
@@ -15,12 +15,20 @@ use crate::{Error, Fleet, Force, Policy, Snapshot};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// See [`Breaker::force`](crate::Breaker::force).
+    /// See [`Operator::force`](crate::Operator::force).
     Force(Force),
-    /// See [`Breaker::release`](crate::Breaker::release).
+    /// See [`Operator::release`](crate::Operator::release).
     Release,
-    /// See [`Breaker::reset`](crate::Breaker::reset).
+    /// See [`Operator::reset`](crate::Operator::reset).
     Reset,
+    /// See [`Operator::set`](crate::Operator::set).
+    Set(LiveSettings),
+    /// Removes these live settings, or all of them if none is named.
+    Unset(Vec<String>),
+    /// See [`Operator::unset_shadow`](crate::Operator::unset_shadow).
+    UnsetShadow,
+    /// See [`Operator::delete`](crate::Operator::delete). It returns the breaker as it last was.
+    Delete,
 }
 
 impl Order {
@@ -29,12 +37,9 @@ impl Order {
     ///
     /// # Errors
     ///
-    /// If the name or the override is out of bounds, or the store fails.
+    /// If the name or the order is out of bounds, or the store fails.
     pub async fn give(&self, fleet: &Fleet, name: &str) -> Result<Option<Snapshot>, Error> {
-        match find(fleet, name).await? {
-            Some(found) => self.carry_out(fleet, name, found.policy).await,
-            None => Ok(None),
-        }
+        self.give_as(fleet, name, None).await
     }
 
     /// Like [`give`](Self::give), but also for a breaker that no worker has used yet. `None` only
@@ -48,21 +53,47 @@ impl Order {
         fleet: &Fleet,
         name: &str,
     ) -> Result<Option<Snapshot>, Error> {
-        let policy = find(fleet, name).await?.map(|found| found.policy).unwrap_or_default();
-        self.carry_out(fleet, name, policy).await
+        self.give_or_create_as(fleet, name, None).await
     }
 
-    async fn carry_out(
+    /// [`give`](Self::give), with an [`author`](crate::Operator::by) for the history.
+    ///
+    /// # Errors
+    ///
+    /// As for [`give`](Self::give).
+    pub async fn give_as(
         &self,
         fleet: &Fleet,
         name: &str,
-        policy: Policy,
+        author: Option<&str>,
     ) -> Result<Option<Snapshot>, Error> {
-        let breaker = fleet.get_or_borrow(name, policy);
+        let Some(before) = find(fleet, name).await? else { return Ok(None) };
+        let after = self.give_or_create_as(fleet, name, author).await?;
+        Ok(if *self == Self::Delete { Some(before) } else { after })
+    }
+
+    /// [`give_or_create`](Self::give_or_create), with an [`author`](crate::Operator::by) for the
+    /// history.
+    ///
+    /// # Errors
+    ///
+    /// As for [`give`](Self::give).
+    pub async fn give_or_create_as(
+        &self,
+        fleet: &Fleet,
+        name: &str,
+        author: Option<&str>,
+    ) -> Result<Option<Snapshot>, Error> {
+        let operator = author.into_iter().fold(fleet.operator(name)?, |it, author| it.by(author));
         match self {
-            Self::Force(force) => breaker.force(force.clone()).await?,
-            Self::Release => breaker.release().await?,
-            Self::Reset => breaker.reset().await?,
+            Self::Force(force) => operator.force(force.clone()).await?,
+            Self::Release => operator.release().await?,
+            Self::Reset => operator.reset().await?,
+            Self::Set(settings) => operator.set(settings.clone()).await?,
+            Self::Unset(keys) if keys.is_empty() => operator.unset().await?,
+            Self::Unset(keys) => operator.unset_keys(keys.clone()).await?,
+            Self::UnsetShadow => operator.unset_shadow().await?,
+            Self::Delete => operator.delete().await?,
         }
         fleet.inspect(name).await
     }

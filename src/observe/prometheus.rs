@@ -65,6 +65,10 @@ pub(super) fn render(frame: &Frame) -> String {
         PERCENTILES.map(|(label, percent)| Some((label, at(percent)?))).into_iter().flatten()
     });
     page.plain("workers", "Workers that called in the window", |it| it.workers as f64);
+    page.plain("troubled_workers", "Workers with trouble of their own", |it| {
+        it.troubled_workers.len() as f64
+    });
+    page.plain("live_settings", "Live changes of settings that hold", |it| it.live.len() as f64);
     page.text
 }
 

@@ -4,10 +4,16 @@ use serde::{Serialize, Serializer};
 
 use crate::fleet::Note;
 use crate::fleet::serialize::{AllCounts, Change, Timestamp};
-use crate::{Counts, Fleet, Latency, Policy, Snapshot, State, StoreError, Throttling};
+use crate::{
+    Counts, FailureCount, Fleet, Latency, LiveChange, Policy, Setting, ShadowReport, Snapshot,
+    State, StoreError, Throttling, Worker,
+};
 
 /// The failure rate from which a closed breaker is listed among the troubled.
 const NOTABLE_FAILURE_RATE: f64 = 0.05;
+/// The label of a failure of which the program has said nothing.
+const UNLABELLED: &str = "error";
+const HOSTS_NAMED: usize = 3;
 
 /// A breaker as operators see it. It serializes to the JSON of `fleetbreak --json` and of the
 /// dashboard, which `docs/operating.md` describes.
@@ -36,12 +42,6 @@ impl Report {
         self.0.error.is_none().then_some(self.0.state)
     }
 
-    /// Whether its name matches `pattern`, in which `*` stands for any text, as in a settings file.
-    pub fn matches(&self, pattern: &str) -> bool {
-        let name = &self.0.name;
-        name == pattern || (pattern.contains('*') && crate::policy::matches(pattern, name))
-    }
-
     /// Whether there is nothing about it for an operator to look into.
     pub fn is_well(&self) -> bool {
         self.trouble() == Trouble::None
@@ -58,6 +58,12 @@ impl Report {
         self.harms().chain(mismatch).collect()
     }
 
+    /// The label of the commonest recent failure, if it is in trouble and that label says anything.
+    pub fn main_failure(&self) -> Option<&str> {
+        let label = &*self.0.failures.first()?.label;
+        (self.trouble() >= Trouble::Failing && label != UNLABELLED).then_some(label)
+    }
+
     /// The warnings that cost callers something.
     fn harms(&self) -> impl Iterator<Item = String> {
         let Snapshot { counts, consecutive_failures: streak, cause, .. } = &self.0;
@@ -66,7 +72,20 @@ impl Report {
         // A rare job's failures have left the window by the time that anyone looks.
         let is_unseen = *streak > 0 && counts.failed == 0 && cause.is_none();
         let streak = is_unseen.then(|| format!("the last {} failed", calls(*streak)));
-        [bulkhead, streak].into_iter().flatten()
+        [self.sick_workers(), bulkhead, streak].into_iter().flatten()
+    }
+
+    fn sick_workers(&self) -> Option<String> {
+        let (first, rest) = self.0.troubled_workers.split_first()?;
+        let trouble = first.trouble.as_deref().unwrap_or_default();
+        let hosts = rest.iter().take(HOSTS_NAMED - 1).map(|worker| &*worker.host);
+        let mut others: Vec<_> = hosts.map(String::from).collect();
+        if rest.len() > others.len() {
+            others.push(format!("{} more", rest.len() - others.len()));
+        }
+        let others =
+            if rest.is_empty() { String::new() } else { format!("; also {}", others.join(", ")) };
+        Some(format!("worker {} (pid {}) {trouble}{others}", first.host, first.pid))
     }
 
     fn noted(&self, note: Note) -> u64 {
@@ -92,6 +111,12 @@ fn calls(count: u64) -> String {
     if count == 1 { "1 call".into() } else { format!("{count} calls") }
 }
 
+/// Whether a breaker's `name` matches `pattern`, in which `*` stands for any text, as it does in a
+/// settings file.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    name == pattern || (pattern.contains('*') && crate::policy::matches(pattern, name))
+}
+
 impl From<Snapshot> for Report {
     fn from(snapshot: Snapshot) -> Self {
         Self(snapshot)
@@ -100,6 +125,13 @@ impl From<Snapshot> for Report {
 
 impl Serialize for Report {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Json { settings: Some(&self.0.settings), ..self.in_brief() }.serialize(serializer)
+    }
+}
+
+impl Report {
+    /// Its JSON without the settings, for a stream that sends every breaker twice a second.
+    pub(super) fn in_brief(&self) -> Json<'_> {
         let it = &self.0;
         let left = it.forced_for.or(it.next_probe_in).filter(|_| it.state != State::HalfOpen);
         Json {
@@ -122,9 +154,15 @@ impl Serialize for Report {
             transitions: it.transitions.iter().map(Change::of).collect(),
             policy: (!it.policy_assumed).then_some(&it.policy),
             policy_mismatch: it.policy_mismatch,
+            other_policies: &it.other_policies,
+            settings: None,
+            live: &it.live,
+            shadow: it.shadow.as_ref(),
+            failures: &it.failures,
+            main_failure: self.main_failure(),
+            troubled_workers: &it.troubled_workers,
             error: it.error.as_ref().map(ToString::to_string),
         }
-        .serialize(serializer)
     }
 }
 
@@ -140,7 +178,7 @@ enum Trouble {
 
 /// Times are moments, never countdowns, so that a breaker at rest serializes the same every time.
 #[derive(Serialize)]
-struct Json<'a> {
+pub(super) struct Json<'a> {
     name: &'a str,
     state: Option<State>,
     trouble: u8,
@@ -160,6 +198,14 @@ struct Json<'a> {
     transitions: Vec<Change<'a>>,
     policy: Option<&'a Policy>,
     policy_mismatch: bool,
+    other_policies: &'a [Policy],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    settings: Option<&'a [Setting]>,
+    live: &'a [LiveChange],
+    shadow: Option<&'a ShadowReport>,
+    failures: &'a [FailureCount],
+    main_failure: Option<&'a str>,
+    troubled_workers: &'a [Worker],
     error: Option<String>,
 }
 

@@ -1,10 +1,9 @@
 use std::convert::Infallible;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{FromRequest, RawQuery, Request, State};
+use axum::extract::{FromRequest, Query, RawQuery, Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
 };
@@ -17,20 +16,25 @@ use futures_util::future::{BoxFuture, Shared};
 use futures_util::stream::{Stream, StreamExt};
 use serde::Deserialize;
 
+use super::details::Details;
 use super::feed::Feed;
+use super::form::Form;
 use super::guard::Guard;
 use super::updates::Viewer;
-use super::{Order, Report, hystrix, prometheus};
-use crate::{Error, Fleet, Force};
+use super::{Report, hystrix, prometheus};
+use crate::{Error, Fleet};
 
 const PAGE: &str = include_str!("page/index.html");
 const STYLE: &str = include_str!("page/style.css");
 const SCRIPT: &str = concat!(
     include_str!("page/text.js"),
     include_str!("page/facts.js"),
+    include_str!("page/bars.js"),
     include_str!("page/card.js"),
     include_str!("page/row.js"),
     include_str!("page/orders.js"),
+    include_str!("page/hour.js"),
+    include_str!("page/details.js"),
     include_str!("page/board.js"),
 );
 
@@ -38,6 +42,9 @@ const SCRIPT: &str = concat!(
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
     connect-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; \
     frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+const UNKNOWN: (StatusCode, &str) =
+    (StatusCode::NOT_FOUND, "the store holds no breaker of that name");
 
 pub(super) struct Service {
     pub fleet: Fleet,
@@ -52,6 +59,7 @@ pub(super) fn router(service: Service) -> Router {
     Router::new()
         .route("/", get(page))
         .route("/updates", get(updates))
+        .route("/details", get(details))
         .route("/hystrix.stream", get(hystrix_stream))
         .route("/metrics", get(metrics))
         .route("/orders", post(order))
@@ -102,57 +110,40 @@ fn event_stream(service: &Service, events: impl Stream<Item = Bytes> + Send + 's
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Form {
+struct Pick {
     breaker: String,
-    order: Verb,
-    #[serde(default, rename = "for")]
-    lasting: Option<String>,
-    #[serde(default)]
-    reason: String,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Verb {
-    Open,
-    Close,
-    Release,
-    Reset,
-}
-
-impl Form {
-    fn order(&self) -> Result<Order, Error> {
-        let force = match self.order {
-            Verb::Open => Force::open().reason(&self.reason),
-            Verb::Close => Force::closed().reason(&self.reason),
-            Verb::Release => return Ok(Order::Release),
-            Verb::Reset => return Ok(Order::Reset),
-        };
-        let lasting = self.lasting.as_deref().map(parse_duration).transpose()?;
-        Ok(Order::Force(lasting.into_iter().fold(force, Force::lasting)))
-    }
-}
-
-fn parse_duration(text: &str) -> Result<Duration, Error> {
-    crate::policy::parse_duration(text).map_err(|error| Error::Invalid(error.to_string()))
+async fn details(service: State<Arc<Service>>, pick: Query<Pick>) -> Result<Json<Details>> {
+    let read = Details::read(&service.fleet, &pick.breaker).await;
+    Ok(Json(read.map_err(|error| (status_of(&error), error.to_string()))?.ok_or(UNKNOWN)?))
 }
 
 async fn order(service: State<Arc<Service>>, request: Request) -> Result<Json<Report>> {
     service.guard.check_order(&request)?;
     let Json(form) = Json::<Form>::from_request(request, &()).await?;
     let order = form.order().map_err(refusal)?;
-    let after = order.give(&service.fleet, &form.breaker).await.map_err(refusal)?;
-    let after = after.ok_or((StatusCode::NOT_FOUND, "the store holds no breaker of that name"))?;
-    Ok(Json(after.into()))
+    let after = order.give_as(&service.fleet, &form.breaker, Some(&form.author())).await;
+    Ok(Json(after.map_err(refusal)?.ok_or(UNKNOWN)?.into()))
 }
 
 fn refusal(error: Error) -> (StatusCode, String) {
-    match error {
+    let why = match &error {
         Error::Store(error) => {
-            let why = format!("the store failed, so the order may not have taken effect: {error}");
-            (StatusCode::SERVICE_UNAVAILABLE, why)
+            format!("the store failed, so the order may not have taken effect: {error}")
         }
-        _ => (StatusCode::UNPROCESSABLE_ENTITY, error.to_string()),
+        Error::Overridden(existing) => {
+            format!("it is already {existing}, and this would end sooner; choose to replace it")
+        }
+        _ => error.to_string(),
+    };
+    (status_of(&error), why)
+}
+
+fn status_of(error: &Error) -> StatusCode {
+    match error {
+        Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        Error::Overridden(_) => StatusCode::CONFLICT,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
     }
 }

@@ -119,6 +119,17 @@ fn a_remembered_override_ends_on_time_and_never_stops_the_workers() {
 }
 
 #[test]
+fn a_release_holds_though_the_breaker_has_expired_before_the_job_is_back() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    cli.run(&["open", "job", "--create"]).success();
+    assert_held_back(&job(&cli, &[], "true"), "forced open");
+    block_on(redis.fleet().operator("job").unwrap().release()).unwrap();
+    redis.query::<()>(&["DEL", &format!("fleetbreak:1:{NAMESPACE}/breaker/job")]);
+    job(&cli, &[], "true").success();
+}
+
+#[test]
 fn with_require_store_a_job_never_runs_unguarded() {
     let redis = Redis::start();
     let run = |url: &str| job(&Cli(url), &["--require-store"], "echo ran");

@@ -16,7 +16,7 @@ use crate::support::{eventually, secs};
 use crate::tools::browser::Browser;
 use crate::tools::cli::Cli;
 use crate::tools::web::Site;
-use crate::tools::{HOSTILE, TOKEN, add_counts, thousand_names, used};
+use crate::tools::{HOSTILE, SickFleet, TOKEN, add_counts, thousand_names, used};
 
 #[test]
 fn cards_say_what_is_wrong_in_words_with_the_troubled_first() {
@@ -122,11 +122,57 @@ fn the_buttons_steer_the_fleet_once_the_token_is_right() {
     assert!(seen.state == State::ForcedOpen && seen.forced_for.unwrap() > secs(500), "{seen:?}");
 
     // A forced breaker's dialog offers to release it, and the token is still there.
-    eventually("the dialog closes", || browser.texts("dialog").is_empty());
+    eventually("the dialog closes", || browser.texts("#order").is_empty());
     browser.click("article button");
     browser.click("[type=submit]");
     browser.wait_for(".transitions", "override released");
     assert_eq!(block_on(rates.snapshot()).state, State::Closed);
+}
+
+#[test]
+fn a_sick_worker_is_trouble_and_the_details_say_who_why_and_when() {
+    let browser = Browser::start();
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    let (_dashboard, url) = cli.dashboard(&["--token", TOKEN]);
+    browser.open(&url);
+    let workers = SickFleet::start(&redis, "<b>web-3</b>");
+    browser.wait_for("article.troubled .warnings", "worker <b>web-3</b> (pid ");
+
+    browser.click("article a");
+    browser.wait_for(".hosts tbody tr:first-child", "fails alone");
+    browser.wait_for(".hosts tbody tr:first-child", "<b>web-3</b>");
+    browser.wait_for(".labels", "connect timeout");
+
+    browser.click(".edit");
+    browser.fill("[name=token]", TOKEN);
+    browser.fill("[name=by]", "ana");
+    browser.fill("[name=keys]", "probes = 0");
+    browser.click("[type=submit]");
+    browser.wait_for("#order .problem", "`probes` must be from 1 to 100");
+    browser.fill("[name=keys]", "probes = 3");
+    browser.click("[type=submit]");
+    browser.wait_for(".settings tr", "probes3live");
+
+    drop(workers);
+    cli.run(&["open", "rates", "--by", HOSTILE, "--reason", HOSTILE]).success();
+    browser.command("refresh", json!({}));
+    browser.wait_for(".history", &format!("by {HOSTILE}: {HOSTILE}"));
+    browser.wait_for(".history", "probes = 3 by ana (dashboard)");
+    for part in ["incident", "succeeded"] {
+        let is_drawn = format!("document.querySelector('.traffic .{part}').getBBox().width > 0");
+        eventually(part, || browser.evaluate(&is_drawn) == true);
+    }
+    assert_eq!(browser.evaluate("document.querySelectorAll('img, #details b').length"), 0);
+
+    browser.click(".act");
+    browser.fill("[name=token]", TOKEN);
+    browser.click("[value=close]");
+    browser.click("[type=submit]");
+    browser.wait_for("#order .problem", "already forced open until it is released");
+    browser.click("[name=replace]");
+    browser.click("[type=submit]");
+    browser.wait_for(".state", "forced closed");
 }
 
 #[test]

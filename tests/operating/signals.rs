@@ -27,7 +27,8 @@ fn a_signal_reaches_the_program_and_run_dies_as_that_does() {
 fn a_program_that_handles_usr1_goes_on_and_its_failure_counts() {
     let redis = Redis::start();
     let cli = Cli(&redis.url);
-    let script = "trap 'echo heard; exit 3' USR1; echo begun; while :; do sleep 0.05; done";
+    let script =
+        "trap 'echo heard; exit 3' USR1; echo begun; for n in $(seq 600); do sleep 0.1; done";
     let running = cli.start(&["run", "job", "--", "sh", "-c", script]);
     running.line_with("begun");
     running.signal("USR1");
@@ -66,7 +67,8 @@ fn a_failure_after_an_ignored_hangup_counts() {
     let redis = Redis::start();
     let cli = Cli(&redis.url);
     // The program can tell by the second signal that the first has been dealt with.
-    let script = "sh -c 'trap \"exit 3\" USR1; echo begun; while :; do sleep 0.05; done'";
+    let script =
+        "sh -c 'trap \"exit 3\" USR1; echo begun; for n in $(seq 600); do sleep 0.1; done'";
     for start in ["nohup $CLI run job --", "$CLI run job -- nohup"] {
         let running = cli.in_shell(&format!("exec {start} {script}"));
         running.line_with("begun");

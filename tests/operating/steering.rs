@@ -23,8 +23,10 @@ fn each_order_reaches_a_worker_and_says_what_it_left() {
     };
 
     order(&["close", "rates"], "rates: forced closed, until released", None);
+    let timed = ["open", "rates", "--for", "10m"];
+    cli.run(&timed).assert_error("already forced closed until it is released");
     order(
-        &["open", "rates", "--for", "10m"],
+        &[&timed[..], &["--replace"]].concat(),
         "rates: forced open, ends in ",
         Some(Refusal::Forced),
     );
@@ -48,7 +50,7 @@ fn an_override_keeps_its_reason_outlasts_a_reset_and_ends_at_its_deadline() {
         (&json!("vendor upgrade"), &Value::Null)
     );
     assert_eq!(cli.json(&["reset", "rates"])["state"], "forced_open");
-    cli.run(&["open", "rates", "--for", "300ms"]).success();
+    cli.run(&["open", "rates", "--for", "300ms", "--replace"]).success();
     eventually("it ends", || cli.json(&["show", "rates"])["state"] == "closed");
 }
 

@@ -23,26 +23,36 @@ pub struct Args {
 pub enum Command {
     /// List the breakers, troubled ones first
     List(Selection),
-    /// Show one breaker, with its policy and its last few transitions
+    /// Show one breaker: its failures, its settings and where each comes from, and its recent past
     Show {
         /// The breaker
         name: String,
     },
     /// Keep the list on the screen; in a pipe, print a line for each change of state
     Watch(Selection),
+    /// List the incidents and the operators' actions of the last seven days
+    History {
+        /// The breaker, or a pattern in which * stands for any text [default: all]
+        name: Option<String>,
+    },
+    /// List the processes that use a breaker, troubled ones first
+    Workers {
+        /// The breaker
+        name: String,
+    },
     /// Force a breaker open: every worker rejects every call
     Open {
         #[command(flatten)]
         breaker: steer::Breakers,
         #[command(flatten)]
-        terms: steer::Terms,
+        terms: steer::Override,
     },
     /// Force a breaker closed: every call goes through, unthrottled, whatever fails
     Close {
         #[command(flatten)]
         breaker: steer::Breakers,
         #[command(flatten)]
-        terms: steer::Terms,
+        terms: steer::Override,
     },
     /// End an override, so that the rules decide again
     Release {
@@ -54,14 +64,35 @@ pub enum Command {
         #[command(flatten)]
         breaker: steer::Breakers,
     },
+    /// Lay settings over every worker's code and settings file, with no deploy
+    Set {
+        #[command(flatten)]
+        breaker: steer::Breakers,
+        #[command(flatten)]
+        change: steer::Change,
+    },
+    /// Remove live settings, so that the workers' own apply again
+    Unset {
+        #[command(flatten)]
+        breaker: steer::Breakers,
+        #[command(flatten)]
+        removal: steer::Removal,
+    },
+    /// Remove a breaker, with its override, its live settings and its history
+    Delete {
+        #[command(flatten)]
+        breaker: steer::Breakers,
+    },
     /// Run a program as one call through a breaker
     ///
     /// Exits with the program's own code, or with 75 if the breaker rejects the call. Code 0 counts
-    /// as a success and any other as a failure. If Redis is out of reach, the program still runs.
+    /// as a success and any other as a failure. If Redis is out of reach, the program still runs,
+    /// unless it was forced open when last seen. That is remembered in $FLEETBREAK_STATE_DIR, or
+    /// else in ~/.local/state/fleetbreak.
     Run(run::Job),
     /// Say whether this Redis will do
     Check,
-    /// Serve the live dashboard, the fleet's /metrics and the Hystrix stream
+    /// Serve the live dashboard and the fleet's /metrics, and post incidents to a webhook
     Dashboard(dashboard::Options),
     /// Print a script that completes commands and options in a shell
     Completions { shell: Shell },

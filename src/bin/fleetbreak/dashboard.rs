@@ -5,9 +5,11 @@ use std::io;
 use fleetbreak::observe::Dashboard;
 use tokio::net::TcpListener;
 
+use crate::alerts::Alerts;
 use crate::failure::Failure;
 use crate::output::{complain, print};
 use crate::target::Target;
+use crate::webhook::Webhook;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -15,12 +17,15 @@ pub struct Options {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7380")]
     #[arg(value_parser = host_and_port)]
     listen: String,
-    /// Turn on the override buttons, for those who know this secret of 16 characters or more
+    /// Turn on the buttons for orders, for those who know this secret of 16 characters or more
     #[arg(long, env = "FLEETBREAK_TOKEN", hide_env_values = true)]
     token: Option<String>,
     /// A host name to answer to, besides localhost and IP addresses; repeat it for more
     #[arg(long, value_name = "NAME")]
     allow_host: Vec<String>,
+    /// Post to this URL, in Slack's form, when an incident begins and when it ends
+    #[arg(long, value_name = "URL", env = "FLEETBREAK_WEBHOOK", hide_env_values = true)]
+    webhook: Option<String>,
 }
 
 /// A port alone would otherwise fail in the resolver's words.
@@ -32,8 +37,9 @@ fn host_and_port(text: &str) -> Result<String, &'static str> {
 
 /// Starts without Redis too: that is when the page is wanted, and it says what is wrong.
 pub async fn serve(target: &Target, options: Options) -> Result<(), Failure> {
-    let Options { listen, token, allow_host } = options;
-    let access = if token.is_some() { "overrides need the token" } else { "read-only" };
+    let Options { listen, token, allow_host, webhook } = options;
+    let webhook = webhook.as_deref().map(Webhook::start).transpose()?;
+    let access = if token.is_some() { "orders need the token" } else { "read-only" };
     let dashboard = Dashboard::new(&target.fleet).title(&target.namespace);
     let dashboard = allow_host.iter().fold(dashboard, Dashboard::allow_host);
     let dashboard = token.into_iter().try_fold(dashboard, Dashboard::token)?;
@@ -48,10 +54,21 @@ pub async fn serve(target: &Target, options: Options) -> Result<(), Failure> {
     }
     let fleet = target.fleet.clone();
     tokio::spawn(async move { fleet.connect().await.map_err(|it| complain(Failure::from(it))) });
+    let alerts = async {
+        match &webhook {
+            Some(webhook) => Alerts::new(&target.fleet, &target.namespace, webhook).follow().await,
+            None => std::future::pending().await,
+        }
+    };
     tokio::select! {
-        served = axum::serve(listener, dashboard.router()) => Ok(served?),
-        () = stopped => Ok(()),
+        served = axum::serve(listener, dashboard.router()) => served?,
+        never = alerts => match never {},
+        () = stopped => {}
     }
+    if let Some(webhook) = webhook {
+        webhook.finish().await;
+    }
+    Ok(())
 }
 
 /// As the first process of a container, this would otherwise ignore both signals.

@@ -17,6 +17,9 @@ impl From<fleetbreak::Error> for Failure {
     fn from(error: fleetbreak::Error) -> Self {
         match error {
             fleetbreak::Error::Store(error) => Self::Store(error),
+            fleetbreak::Error::Overridden(existing) => Self::Plain(format!(
+                "it is already {existing}, and this would end sooner; add --replace to go ahead"
+            )),
             _ => Self::Plain(error.to_string()),
         }
     }

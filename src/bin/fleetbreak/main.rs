@@ -2,21 +2,26 @@
 
 #![forbid(unsafe_code)]
 
+mod alerts;
 mod args;
 mod check;
 mod dashboard;
 mod failure;
-mod look;
+mod history;
+mod list;
 mod names;
 mod output;
 mod run;
 mod select;
+mod show;
 mod steer;
 mod subject;
 mod table;
 mod target;
 mod watch;
+mod webhook;
 mod words;
+mod workers;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -48,13 +53,18 @@ async fn carry_out(Args { target, json, command }: Args) -> Result<ExitCode, Fai
     let target = target.resolve(matches!(command, Command::Run(_)))?;
     let steer = async |breaker, order| steer::steer(&target, breaker, order, json).await;
     match command {
-        Command::List(selection) => look::list(&target, &selection, json).await?,
-        Command::Show { name } => look::show(&target, &name, json).await?,
+        Command::List(selection) => list::list(&target, &selection, json).await?,
+        Command::Show { name } => show::show(&target, &name, json).await?,
         Command::Watch(selection) => watch::watch(&target, &selection, json).await?,
+        Command::History { name } => history::history(&target, name.as_deref(), json).await?,
+        Command::Workers { name } => workers::workers(&target, &name, json).await?,
         Command::Open { breaker, terms } => steer(breaker, terms.of(Force::open())).await?,
         Command::Close { breaker, terms } => steer(breaker, terms.of(Force::closed())).await?,
         Command::Release { breaker } => steer(breaker, Order::Release).await?,
         Command::Reset { breaker } => steer(breaker, Order::Reset).await?,
+        Command::Set { breaker, change } => steer(breaker, change.order()?).await?,
+        Command::Unset { breaker, removal } => steer(breaker, removal.order()).await?,
+        Command::Delete { breaker } => steer(breaker, Order::Delete).await?,
         Command::Run(job) => return run::run(target, job).await,
         Command::Check => check::check(&target, json).await?,
         Command::Dashboard(options) => dashboard::serve(&target, options).await?,

@@ -39,10 +39,13 @@ fn escape(text: &str, spell: impl Fn(char) -> String) -> String {
     text.chars().map(|c| if is_unsafe(c) { spell(c) } else { c.into() }).collect()
 }
 
-/// Hides each argument that may be a URL with a password, since messages quote misplaced ones.
+/// Hides each argument that may be a URL with a secret, since messages quote misplaced ones.
 pub fn without_secrets(message: String) -> String {
     let arguments = std::env::args_os().map(|argument| argument.to_string_lossy().into_owned());
     let urls = arguments.filter_map(|argument| Some(argument.split_once("://")?.1.to_owned()));
-    let secret = urls.filter(|url| url.contains(['@', '?']));
+    // A webhook's secret is its path. To other commands, such a URL may be a breaker's name.
+    let takes_webhook = std::env::args_os().any(|argument| argument == "dashboard");
+    let secret =
+        urls.filter(|url| url.contains(['@', '?']) || (takes_webhook && url.contains('/')));
     secret.fold(message, |message, url| message.replace(&url, "***"))
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use clap::ValueEnum;
-use fleetbreak::observe::Report;
+use fleetbreak::observe::{Report, matches};
 use fleetbreak::{Fleet, State, StoreError};
 
 #[derive(clap::Args)]
@@ -24,7 +24,8 @@ impl Selection {
         let Self { patterns, states, sort } = self;
         let mut reports = Report::all(fleet).await?;
         reports.retain(|report| {
-            (patterns.is_empty() || patterns.iter().any(|it| report.matches(it.trim())))
+            (patterns.is_empty()
+                || patterns.iter().any(|it| matches(it.trim(), &report.snapshot().name)))
                 && (states.is_empty() || states.iter().any(|status| status.holds_for(report)))
         });
         sort.apply(&mut reports);

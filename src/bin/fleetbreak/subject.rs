@@ -6,7 +6,7 @@ use fleetbreak::observe::Report;
 use futures_util::stream::{self, StreamExt};
 
 use crate::failure::Failure;
-use crate::look;
+use crate::list;
 use crate::output::{complain, print, print_json};
 use crate::select::{Selection, Sort, Status};
 use crate::target::{Target, patiently};
@@ -30,23 +30,19 @@ pub struct Subject {
     dry_run: bool,
 }
 
-/// What an order did to one breaker.
-pub trait Done: serde::Serialize {
-    fn line(&self) -> String;
-}
-
 impl Subject {
     /// Carries out `order` for each breaker, and prints what it did. One that fails stops no other.
     /// Returns their names.
-    pub async fn for_each<T: Done>(
-        self,
+    pub async fn for_each(
+        &self,
         target: &Target,
         json: bool,
-        order: impl AsyncFn(&str) -> Result<T, Failure>,
+        order: impl AsyncFn(&str) -> Result<Report, Failure>,
+        describe: impl Fn(&Report) -> String,
     ) -> Result<Vec<String>, Failure> {
         if let Some(name) = self.single_name(target).await.filter(|_| !self.dry_run) {
             let done = order(&name).await?;
-            if json { print_json(&done) } else { print(done.line() + "\n") }?;
+            if json { print_json(&done) } else { print(describe(&done) + "\n") }?;
             return Ok(vec![name]);
         }
         let names = self.confirmed_names(target, json).await?;
@@ -62,7 +58,7 @@ impl Subject {
         let printed = match json {
             _ if self.dry_run => Ok(()),
             true => print_json(&done),
-            false => print(done.iter().map(|it| it.line() + "\n").collect::<String>()),
+            false => print(done.iter().map(|it| describe(it) + "\n").collect::<String>()),
         };
         match names.len() - done.len() {
             0 => Ok(printed.map(|()| names)?),
@@ -91,7 +87,7 @@ impl Subject {
             return Err(Failure::Plain(format!("no breaker in the namespace {namespace} matches")));
         }
         if !self.yes {
-            if json { print_json(&reports) } else { print(look::table(&reports)) }.map_err(
+            if json { print_json(&reports) } else { print(list::table(&reports)) }.map_err(
                 // A preview that nobody read must not pass for an order that was carried out.
                 |error| Failure::Plain(format!("nothing was changed: {error}")),
             )?;

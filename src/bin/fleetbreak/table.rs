@@ -61,6 +61,13 @@ impl Display for Cell {
 pub struct Table<const COLUMNS: usize>(pub Vec<[Cell; COLUMNS]>);
 
 impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub fn headed(
+        heading: [Cell; COLUMNS],
+        rows: impl IntoIterator<Item = [Cell; COLUMNS]>,
+    ) -> Self {
+        Self([heading.map(Cell::dimmed)].into_iter().chain(rows).collect())
+    }
+
     /// Makes it fit in `width`: cuts the first and the last column short, and leaves out those of
     /// the `spare` ones that it must, in their order.
     pub fn within(self, width: usize, spare: &[usize]) -> Self {

@@ -13,7 +13,7 @@ use crate::output::{complain, print, print_json};
 use crate::select::Selection;
 use crate::table::Cell;
 use crate::target::Target;
-use crate::{look, words};
+use crate::{list, words};
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -52,7 +52,7 @@ fn draw(namespace: &str, reports: &[Report], error: Option<&StoreError>) -> io::
         }
     };
     let mut text =
-        format!("{}\n{}", status.cut_to(width), look::table_within(&reports[..shown], width));
+        format!("{}\n{}", status.cut_to(width), list::table_within(&reports[..shown], width));
     if AutoStream::choice(&io::stdout()) == ColorChoice::Never {
         text = anstream::adapter::strip_str(&text).to_string();
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anstyle::AnsiColor;
 use fleetbreak::observe::Report;
-use fleetbreak::{Counts, Snapshot, State};
+use fleetbreak::{Counts, Incident, LiveChange, Snapshot, State};
 
 use crate::table::Cell;
 
@@ -64,6 +64,32 @@ pub fn one_line(report: &Report) -> String {
     format!("{}: {}{next}{why}", Cell::new(&it.name), status(report))
 }
 
+/// Such as `live until unset: timeout = "2s"`.
+pub fn live(change: &LiveChange, now: SystemTime) -> String {
+    let kind = if change.is_shadow { "in shadow" } else { "live" };
+    let left = change.until.map(|until| until.duration_since(now).unwrap_or_default());
+    let term = left.map_or("until unset".into(), |left| format!("for {}", time_left(left)));
+    format!("{kind} {term}: {}", change.keys.replace('\n', ", "))
+}
+
+pub fn all_live(it: &Snapshot) -> Option<String> {
+    let changes: Vec<_> = it.live.iter().map(|change| live(change, it.at)).collect();
+    (!changes.is_empty()).then(|| changes.join("; "))
+}
+
+/// Such as `by ana@web-1: vendor upgrade`.
+pub fn signed(author: &str, reason: Option<&str>) -> String {
+    reason.map_or_else(|| format!("by {author}"), |reason| format!("by {author}: {reason}"))
+}
+
+pub fn cause(Incident { cause, failure, .. }: &Incident) -> String {
+    failure.as_ref().map_or_else(|| cause.clone(), |label| format!("{cause}; mostly {label}"))
+}
+
+pub fn share(share: f64) -> String {
+    if share > 0.0 && share < 0.01 { "<1%".into() } else { format!("{:.0}%", share * 100.0) }
+}
+
 pub fn failure_rate(counts: &Counts) -> String {
     match (counts.calls(), counts.failed.saturating_mul(100) / counts.calls().max(1)) {
         (0, _) => "-".into(),
@@ -82,7 +108,11 @@ pub fn percentile(it: &Snapshot, percent: f64) -> String {
 }
 
 pub fn ago(then: SystemTime, now: SystemTime) -> String {
-    format!("{} ago", roughly(now.duration_since(then).unwrap_or_default().as_secs()))
+    format!("{} ago", between(then, now))
+}
+
+pub fn between(start: SystemTime, end: SystemTime) -> String {
+    roughly(end.duration_since(start).unwrap_or_default().as_secs())
 }
 
 /// Rounded up, so that it reaches zero when the time does.

@@ -168,7 +168,8 @@ function tick() {
 function choose() {
   const chosen = Object.entries(choices).filter(([name, { value }]) => value !== defaults[name]);
   const query = String(new URLSearchParams(chosen.map(([name, { value }]) => [name, value])));
-  history.replaceState(null, "", location.origin + location.pathname + (query && `?${query}`));
+  const page = location.origin + location.pathname;
+  history.replaceState(null, "", page + (query && `?${query}`) + location.hash);
 
   for (const [name, view] of [...views]) {
     if (view instanceof (isTable() ? Row : Card)) continue;

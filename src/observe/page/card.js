@@ -1,9 +1,5 @@
 // One breaker's card.
 
-const CHART_HEIGHT = 40;
-/** So that one failure among thousands of calls still shows. */
-const THINNEST_BAR = 1.5;
-
 class Card {
   element = copyOf("#card");
   #listed = "";
@@ -21,6 +17,7 @@ class Card {
     showFacts(this.element, report);
     this.#set(".why", whyOf(report));
     setLines(find(".warnings", this.element), report.warnings);
+    setLines(find(".notes", this.element), notesOf(report));
     const share = /** @type {HTMLMeterElement} */ (find(".share", this.element));
     share.hidden = !throttling;
     share.value = throttling?.share ?? 1;
@@ -38,22 +35,9 @@ class Card {
     this.#set(".since", cause ? `since ${moment(cause.at)}, ${age} ago` : "");
   }
 
-  /** Stacked bars. Each kind has its own place, and rejections their own texture. */
   #drawChart() {
     const { timeline, window_ms } = this.report;
-    const { succeeded, failed, rejected } = timeline;
-    const totals = succeeded.map((count, slice) => count + failed[slice] + rejected[slice]);
-    const scale = (CHART_HEIGHT - 2 * THINNEST_BAR) / Math.max(1, ...totals);
-    const tops = totals.map(() => CHART_HEIGHT);
-    for (const kind of /** @type {const} */ (["failed", "succeeded", "rejected"])) {
-      const bars = timeline[kind].map((count, slice) => {
-        if (count === 0) return "";
-        const height = Math.max(THINNEST_BAR, count * scale);
-        tops[slice] -= height;
-        return `M${slice * 10.1} ${tops[slice]}h9.1v${height}h-9.1z`;
-      });
-      find(`path.${kind}`, this.element).setAttribute("d", bars.join(""));
-    }
+    const totals = drawBars(find(".chart", this.element), timeline);
 
     // The last slice is still filling.
     const whole = totals.slice(0, -1);
@@ -63,8 +47,6 @@ class Card {
     const length = window_ms % 1000 ? `${window_ms}ms` : duration(window_ms);
     this.#set(".window", `last ${length}`);
     this.#set(".rate", totals.some(Boolean) ? traffic : "idle");
-    find(".chart", this.element).ariaLabel =
-      `Oldest first. Succeeded: ${succeeded}. Failed: ${failed}. Rejected: ${rejected}.`;
   }
 
   #listTransitions() {

@@ -11,31 +11,46 @@ function whyOf(report) {
 }
 
 /**
+ * What helps to understand it, but is no trouble in itself.
+ * @type {(report: Report) => string[]}
+ */
+function notesOf({ main_failure, live }) {
+  const changes = live.map(({ keys, is_shadow }) => `${is_shadow ? "in shadow" : "live"}: ${keys}`);
+  return [...(main_failure ? [`mostly ${main_failure}`] : []), ...changes];
+}
+
+/**
  * What the filter searches.
  * @type {(report: Report) => string}
  */
 function wordsOf(report) {
-  const words = [report.name, stateName(statusOf(report)), whyOf(report), ...report.warnings];
-  return words.join(" ").toLowerCase();
+  const words = [report.name, stateName(statusOf(report)), whyOf(report)];
+  return [...words, ...report.warnings, ...notesOf(report)].join(" ").toLowerCase();
 }
 
 /** @type {(view: Card | Row) => void} */
 function setUp(view) {
   const { name } = view.report;
   setText(find(".name", view.element), name);
+  find("a", view.element).setAttribute("href", linkTo(name));
   const button = find(".override", view.element);
   button.ariaLabel = `Override ${name}`;
   button.onclick = () => askForOrder(view.report);
 }
 
 /** @type {(element: HTMLElement, report: Report) => void} */
-function showFacts(element, report) {
+function showState(element, report) {
   const state = statusOf(report);
   element.dataset.state = state ?? "unreadable";
   element.classList.toggle("failing", isFailing(report));
   element.classList.toggle("troubled", state === "closed" && report.trouble > 0);
+}
+
+/** @type {(element: HTMLElement, report: Report) => void} */
+function showFacts(element, report) {
+  showState(element, report);
   const facts = {
-    state: stateName(state),
+    state: stateName(statusOf(report)),
     calls: compact(report.calls),
     failures: report.calls > 0 ? percent(report.failure_rate) : "–",
     rejections: compact(report.refused),

@@ -1,8 +1,8 @@
-// The override dialog. The token stays in its field: it is never stored or put in a URL.
+// The dialog for orders. The token stays in its field: it is never stored or put in a URL.
 
 /** The dashboard's own path, wherever it is mounted. */
 const BASE = location.origin + location.pathname.replace(/\/?$/, "/");
-const ORDER_TIMEOUT_MS = 10_000;
+const REQUEST_TIMEOUT_MS = 10_000;
 
 const dialog = /** @type {HTMLDialogElement} */ (find("#order"));
 const form = /** @type {HTMLFormElement} */ (find("form", dialog));
@@ -12,34 +12,40 @@ let orderedBreaker = "";
 /** @type {(name: string) => HTMLInputElement} */
 const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
 
-/** @type {(report: Report) => void} */
-function askForOrder({ name, state }) {
+/** @type {(report: Report, order?: string) => void} */
+function askForOrder({ name, state }, order) {
   orderedBreaker = name;
   setText(find("bdi", form), name);
   setText(find(".problem", form), "");
-  field("order").value = state?.startsWith("forced") ? "release" : "open";
+  field("order").value = order ?? (state?.startsWith("forced") ? "release" : "open");
   field("for").value = field("for").defaultValue;
-  field("reason").value = "";
+  field("reason").value = field("keys").value = "";
+  field("replace").checked = field("shadow").checked = false;
   offerTerms();
   dialog.showModal();
 }
 
-/** Only an override has a length and a reason. */
+/** Each term says in the markup which orders have it. */
 function offerTerms() {
-  const isOverride = ["open", "close"].includes(field("order").value);
-  field("for").disabled = field("reason").disabled = !isOverride;
+  for (const term of form.querySelectorAll("[data-orders]")) {
+    const applies = term.getAttribute("data-orders")?.split(" ").includes(field("order").value);
+    term.toggleAttribute("hidden", !applies);
+    term.querySelectorAll("input, textarea").forEach((it) => it.toggleAttribute("disabled", !applies));
+  }
 }
 
 /** @returns {Promise<string>} What went wrong, if anything. */
 async function sendOrder() {
   const { token, ...fields } = Object.fromEntries(new FormData(form));
-  const given = Object.entries(fields).filter(([, value]) => value !== "");
+  const given = Object.entries(fields)
+    .filter(([, value]) => value !== "")
+    .map(([name, value]) => [name, field(name).type === "checkbox" || value]);
   try {
     const response = await fetch(`${BASE}orders`, {
       method: "POST",
       headers: { "content-type": "application/json", authorization: `Bearer ${token}` },
       body: JSON.stringify({ breaker: orderedBreaker, ...Object.fromEntries(given) }),
-      signal: AbortSignal.timeout(ORDER_TIMEOUT_MS),
+      signal: AbortSignal.timeout(REQUEST_TIMEOUT_MS),
     });
     return response.ok ? "" : (await response.text()) || `error ${response.status}`;
   } catch (error) {

@@ -13,7 +13,7 @@ class Row {
   show(report) {
     this.report = report;
     showFacts(this.element, report);
-    const why = [whyOf(report), ...report.warnings].filter(Boolean).join("; ");
+    const why = [whyOf(report), ...report.warnings, ...notesOf(report)].filter(Boolean).join("; ");
     const cell = find(".why", this.element);
     setText(cell, why);
     cell.title = why;

@@ -5,6 +5,8 @@
  * @typedef {"closed" | "open" | "half_open" | "forced_open" | "forced_closed"} State
  * @typedef {{at: string, state: State, why: string}} Transition
  * @typedef {{succeeded: number[], failed: number[], rejected: number[]}} Timeline
+ * @typedef {{keys: string, is_shadow: boolean, until: string | null, by: string,
+ *   reason: string | null}} LiveChange
  *
  * @typedef {object} Report The part of `observe::Report` that the page uses.
  * @property {string} name
@@ -24,11 +26,16 @@
  * @property {number} workers
  * @property {Transition[]} transitions
  * @property {{shadow: boolean} | null} policy
+ * @property {{label: string, count: number}[]} failures
+ * @property {string | null} main_failure
+ * @property {LiveChange[]} live
+ * @property {{calls: number, refused: number, refused_successes: number} | null} shadow
  * @property {string | null} error
  */
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "medium" });
+const SHORT_CLOCK = new Intl.DateTimeFormat("en-GB", { timeStyle: "short" });
 const CALENDAR = new Intl.DateTimeFormat("en-GB", { day: "numeric", month: "short" });
 
 /** @type {(count: number) => string} */

@@ -7,13 +7,15 @@ pub mod cli;
 pub mod tls;
 pub mod web;
 
+use std::sync::Arc;
+
 use fleetbreak::store::Batch;
 use fleetbreak::{Breaker, Fleet, Policy, Store, Trip, Window};
 use futures_util::future::try_join_all;
 
 use crate::support::redis::Redis;
-use crate::support::secs;
 use crate::support::server::Server;
+use crate::support::{PATIENCE, ms, secs};
 
 pub const TOKEN: &str = "correct-horse-battery";
 /// Markup, a quote of each kind, and a character that reverses the rest of a line.
@@ -33,6 +35,40 @@ pub fn used(fleet: &Fleet, name: &str, successes: usize, failures: usize) -> Bre
     }
     pollster::block_on(fleet.flush());
     breaker
+}
+
+/// Three workers that call `rates` until this is dropped. Every call of the one on `host` fails.
+pub struct SickFleet {
+    _running: Arc<()>,
+}
+
+impl SickFleet {
+    pub fn start(redis: &Redis, host: &str) -> Self {
+        let running = Arc::new(());
+        for (host, is_sick) in [("web-1", false), ("web-2", false), (host, true)] {
+            let fleet = Fleet::builder(redis.store()).store_timeout(PATIENCE).host(host).build();
+            let running = Arc::downgrade(&running);
+            std::thread::spawn(move || {
+                // Once it is out, it stays out.
+                let policy = Policy::builder().open_for(secs(600)).throttle(false).build().unwrap();
+                let rates = fleet.breaker("rates", policy).unwrap();
+                // The healthy ones are heard of first.
+                let has_company = || pollster::block_on(rates.snapshot()).workers >= 2;
+                while is_sick && !has_company() && running.strong_count() > 0 {
+                    std::thread::sleep(ms(20));
+                }
+                while running.strong_count() > 0 {
+                    match rates.acquire_blocking() {
+                        Ok(permit) if is_sick => permit.failure_as("connect timeout").wait(),
+                        Ok(permit) => permit.success().wait(),
+                        Err(_) => {}
+                    }
+                    std::thread::sleep(ms(10));
+                }
+            });
+        }
+        Self { _running: running }
+    }
 }
 
 /// Adds counts to each of `names` the way a worker does, and waits until they are listed.

@@ -37,6 +37,15 @@ impl Child {
     pub fn ending(&self) -> Ending {
         self.ending
     }
+
+    /// What operators see of a failure.
+    pub fn label(&self) -> String {
+        #[cfg(unix)]
+        if let Some(name) = self.killed_by.and_then(signal_hook::low_level::signal_name) {
+            return format!("killed by {name}");
+        }
+        format!("exit {}", self.code)
+    }
 }
 
 #[cfg(unix)]

@@ -82,7 +82,7 @@ impl<'a> Guard<'a> {
         let seen = timeout(patience, self.fleet.inspect(self.name)).await;
         let seen = seen.map_err(|_| StoreError::new("it did not answer in time"))??;
         let past = self.store.past();
-        let in_use = seen.as_ref().filter(|it| !it.policy_assumed).map(|it| &it.policy);
+        let in_use = seen.as_ref().filter(|it| !it.policy_assumed).map(|it| &it.base_policy);
         let choice = self.policies.choose(in_use, &past);
         self.store.send_as(choice.origin);
         let breaker = self.fleet.breaker(self.name, choice.policy.clone())?;
@@ -111,6 +111,7 @@ impl<'a> Guard<'a> {
             ));
         }
         if let Some(lost) = self.memory.compare(&past.record, seen.as_ref())
+            && !self.was_ended(&lost).await
             && !self.put_back(&lost, &past).await
         {
             return self.refuse_as_remembered(&lost, "Redis has lost the override");
@@ -133,6 +134,16 @@ impl<'a> Guard<'a> {
         }
     }
 
+    /// A breaker that was released and then went unused has expired, and only its history tells.
+    async fn was_ended(&self, lost: &Override) -> bool {
+        let history = self.fleet.history(self.name).await;
+        let was_ended = history.is_ok_and(|it| it.actions.iter().any(|it| lost.is_ended_by(it)));
+        if was_ended {
+            self.memory.forget();
+        }
+        was_ended
+    }
+
     /// Only where nobody knows better: a job's memory can be days old, and workers keep their own.
     async fn put_back(&self, lost: &Override, past: &Past) -> bool {
         let swap = lost.to_swap();
@@ -153,6 +164,7 @@ impl<'a> Guard<'a> {
         &self,
         permit: Option<Permit>,
         outcome: Option<Outcome>,
+        label: &str,
     ) -> Result<(), Failure> {
         let Self { store, fleet, name, .. } = self;
         let permit = match permit {
@@ -167,8 +179,10 @@ impl<'a> Guard<'a> {
             _ => Ok(fleet.inspect(name).await.map(drop)?),
         };
         patiently(is_reachable).await?;
-        if let Some((permit, outcome)) = permit.zip(outcome) {
-            permit.report(outcome).await;
+        match permit.zip(outcome) {
+            Some((permit, Outcome::Failure)) => permit.failure_as(label).await,
+            Some((permit, outcome)) => permit.report(outcome).await,
+            None => {}
         }
         fleet.shutdown().await;
         fleet.health().error.map_or(Ok(()), |error| Err(error.into()))

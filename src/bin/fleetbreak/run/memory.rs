@@ -7,14 +7,14 @@ use std::time::{Duration, SystemTime};
 use std::{env, fs};
 
 use fleetbreak::store::{Record, Swap};
-use fleetbreak::{Snapshot, State};
+use fleetbreak::{Action, ActionKind, Snapshot, State};
 use serde::{Deserialize, Serialize};
 
 use super::store::KEEP_FOR;
 use crate::output::complain;
 use crate::target::Target;
 
-/// The store keeps a release on record for this long. After that, a breaker that was released and
+/// The history keeps a release for this long. After that, a breaker that was released and
 /// then forgotten would look like one whose override was lost.
 const TRUSTED_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -34,11 +34,11 @@ pub struct Override {
 }
 
 impl Memory {
-    pub fn new(folder: Option<PathBuf>, target: &Target, name: &str) -> Self {
-        let folder = folder.unwrap_or_else(|| {
-            let home = || env::home_dir().unwrap_or_default().join(".local/state");
-            let state = env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty());
-            state.map_or_else(home, PathBuf::from).join("fleetbreak")
+    pub fn new(target: &Target, name: &str) -> Self {
+        let given = |variable| env::var_os(variable).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let folder = given("FLEETBREAK_STATE_DIR").unwrap_or_else(|| {
+            let in_home = || env::home_dir().unwrap_or_default().join(".local/state");
+            given("XDG_STATE_HOME").unwrap_or_else(in_home).join("fleetbreak")
         });
         let key = stable_hash(&[&target.address, &target.namespace, name].join("\n"));
         Self { path: folder.join(format!("override-{key:016x}.json")) }
@@ -66,10 +66,14 @@ impl Memory {
                     complain(format_args!("cannot remember the override in {path}: {error}"));
                 }
             }
-            // There is seldom one to remove.
-            None => drop(fs::remove_file(&self.path)),
+            None => self.forget(),
         }
         lost
+    }
+
+    pub fn forget(&self) {
+        // There is seldom one to remove.
+        let _ = fs::remove_file(&self.path);
     }
 
     /// Renames it into place, so that a job that starts meanwhile never reads half of it.
@@ -95,6 +99,13 @@ impl Override {
 
     pub fn time_left(&self) -> Option<Duration> {
         Some(self.until?.duration_since(SystemTime::now()).unwrap_or_default())
+    }
+
+    pub fn is_ended_by(&self, action: &Action) -> bool {
+        // A stamp is the store's time of its order.
+        let given = Duration::from_millis(stamp(&self.record).unwrap_or_default());
+        matches!(action.kind, ActionKind::Release | ActionKind::ForceOpen | ActionKind::ForceClosed)
+            && action.at.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|at| at > given)
     }
 
     /// The request to put the record back as it was, in a store that has none.

@@ -9,14 +9,13 @@ mod signals;
 mod store;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use fleetbreak::Outcome;
 
 use self::child::{Child, Ending};
 use self::guard::{Admission, Guard};
-use self::memory::Memory;
+pub use self::memory::Memory;
 use crate::failure::Failure;
 use crate::output::complain;
 use crate::target::Target;
@@ -36,9 +35,6 @@ pub struct Job {
     /// Exit with 75, and do not run the program, if Redis cannot be used
     #[arg(long)]
     require_store: bool,
-    /// Where to remember an override, for when Redis is lost [default: ~/.local/state/fleetbreak]
-    #[arg(long, value_name = "DIR", env = "FLEETBREAK_STATE_DIR")]
-    state_dir: Option<PathBuf>,
     /// The program and its arguments
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
@@ -60,7 +56,7 @@ impl Job {
 pub async fn run(target: Target, job: Job) -> Result<ExitCode, Failure> {
     let name = job.name.trim();
     let policies = job.policy.read(target.settings.policy(name))?;
-    let memory = Memory::new(job.state_dir.clone(), &target, name);
+    let memory = Memory::new(&target, name);
     let guard = Guard::new(&target, name, policies, memory);
 
     let permit = match guard.admit().await? {
@@ -79,7 +75,8 @@ pub async fn run(target: Target, job: Job) -> Result<ExitCode, Failure> {
         }
     };
     let child = Child::run(&job.command).await?;
-    if let Err(failure) = guard.deliver(permit, job.outcome(child.ending())).await {
+    let outcome = job.outcome(child.ending());
+    if let Err(failure) = guard.deliver(permit, outcome, &child.label()).await {
         complain(format_args!("the outcome may not have been counted: {failure}"));
     }
     Ok(child.end_alike())

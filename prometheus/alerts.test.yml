@@ -170,3 +170,17 @@ tests:
         exp_samples:
           - labels: 'ALERTS{alertstate="firing", alertname="WorkerInTrouble", breaker="rates"}'
             value: 1
+
+  - name: A quota that keeps refusing fires
+    interval: 1m
+    input_series:
+      - series: 'fleetbreak_fleet_window_refusals{breaker="rates", by="quota"}'
+        values: 7x10
+      - series: 'fleetbreak_fleet_window_refusals{breaker="mail", by="circuit"}'
+        values: 7x10
+    promql_expr_test:
+      - expr: ALERTS{alertstate="firing"}
+        eval_time: 6m
+        exp_samples:
+          - labels: 'ALERTS{alertstate="firing", alertname="LimitRefusing", breaker="rates"}'
+            value: 1

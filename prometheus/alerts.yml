@@ -63,6 +63,12 @@ groups:
         annotations:
           summary: "A worker has trouble of its own: see `fleetbreak workers {{ $labels.breaker }}`"
 
+      - alert: LimitRefusing
+        expr: max by (fleet, breaker) (fleetbreak_fleet_window_refusals{by=~"quota|concurrency"}) > 0
+        for: 5m
+        annotations:
+          summary: "A quota or the cap of {{ $labels.breaker }} has turned calls away for 5 minutes"
+
       - alert: FleetUnreadable
         expr: fleetbreak_fleet_store_up == 0 or fleetbreak_fleet_unreadable_breakers > 0
         for: 2m

@@ -45,7 +45,6 @@ impl Form {
             Verb::Release => Ok(Order::Release),
             Verb::Reset => Ok(Order::Reset),
             Verb::Set => self.set(),
-            Verb::Unset if self.shadow => Ok(Order::UnsetShadow),
             Verb::Unset => Ok(Order::Unset(Vec::new())),
             Verb::Delete => Ok(Order::Delete),
         }

@@ -3,12 +3,14 @@
 //! The store keeps each breaker's window and no running totals, so every metric is a gauge. Each
 //! name begins with `fleetbreak_fleet_`, so that no sum mixes them with the workers' own.
 
-use std::fmt::Write;
+use std::collections::BTreeMap;
+use std::fmt::{Display, Write};
 
 use super::Report;
 use super::feed::Frame;
+use super::report::LIMITS;
 use crate::fleet::Note;
-use crate::{Snapshot, State};
+use crate::{LimitUse, Snapshot, State};
 
 pub(super) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -50,8 +52,9 @@ pub(super) fn render(frame: &Frame) -> String {
         outcomes.map(|(label, count)| (label, count as f64))
     });
     page.split("window_refusals", "Calls that were turned away in the window", "by", |it| {
-        let bulkhead = it.counts.get(Note::BulkheadFull.counter());
-        [("circuit", it.counts.rejected as f64), ("bulkhead", bulkhead as f64)]
+        let by_limits = LIMITS.map(|(note, name, _)| (name, it.counts.get(note.counter())));
+        let all = [("circuit", it.counts.rejected)].into_iter().chain(by_limits);
+        all.map(|(name, count)| (name, count as f64))
     });
     page.plain("window_retries", "Later attempts in the window", |it| it.counts.retried as f64);
     page.plain("window_timeouts", "Attempts that timed out in the window", |it| {
@@ -69,7 +72,20 @@ pub(super) fn render(frame: &Frame) -> String {
         it.troubled_workers.len() as f64
     });
     page.plain("live_settings", "Live changes of settings that hold", |it| it.live.len() as f64);
+    page.split("limit_size", "What a quota or the cap allows", "limit", |it| {
+        limits(it, |it| it.limit)
+    });
+    page.split("limit_used", "How much of that is in use", "limit", |it| limits(it, |it| it.used));
+    page.split("limit_waiting", "What waiting calls would add", "limit", |it| {
+        limits(it, |it| it.waiting)
+    });
     page.text
+}
+
+/// A `figure` of each limit, by its label. Prometheus refuses a page that repeats a series.
+fn limits(it: &Snapshot, figure: fn(&LimitUse) -> u64) -> BTreeMap<String, f64> {
+    let label = |it: &LimitUse| it.quota.map_or("concurrency".into(), |quota| quota.to_string());
+    it.limits.iter().map(|it| (label(it), figure(it) as f64)).collect()
 }
 
 struct Page<'a> {
@@ -90,9 +106,15 @@ impl<'a> Page<'a> {
     }
 
     /// A metric with a series for each breaker and each value of `label`.
-    fn split<I>(&mut self, name: &str, help: &str, label: &str, values: impl Fn(&'a Snapshot) -> I)
-    where
-        I: IntoIterator<Item = (&'static str, f64)>,
+    fn split<I, L>(
+        &mut self,
+        name: &str,
+        help: &str,
+        label: &str,
+        values: impl Fn(&'a Snapshot) -> I,
+    ) where
+        I: IntoIterator<Item = (L, f64)>,
+        L: Display,
     {
         let series = self.breakers().flat_map(|(breaker, it)| {
             let labelled =

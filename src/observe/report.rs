@@ -5,8 +5,8 @@ use serde::{Serialize, Serializer};
 use crate::fleet::Note;
 use crate::fleet::serialize::{AllCounts, Change, Timestamp};
 use crate::{
-    Counts, FailureCount, Fleet, Latency, LiveChange, Policy, Setting, ShadowReport, Snapshot,
-    State, StoreError, Throttling, Worker,
+    Counts, FailureCount, Fleet, Latency, LimitUse, LiveChange, Policy, Setting, ShadowReport,
+    Snapshot, State, StoreError, Throttling, Worker,
 };
 
 /// The failure rate from which a closed breaker is listed among the troubled.
@@ -14,6 +14,12 @@ const NOTABLE_FAILURE_RATE: f64 = 0.05;
 /// The label of a failure of which the program has said nothing.
 const UNLABELLED: &str = "error";
 const HOSTS_NAMED: usize = 3;
+/// What turns calls away besides the circuit: its counter, its name, and what it means.
+pub(super) const LIMITS: [(Note, &str, &str); 3] = [
+    (Note::BulkheadFull, "bulkhead", "bulkhead full"),
+    (Note::OverQuota, "quota", "quota spent"),
+    (Note::OverConcurrency, "concurrency", "at its cap on concurrency"),
+];
 
 /// A breaker as operators see it. It serializes to the JSON of `fleetbreak --json` and of the
 /// dashboard, which `docs/operating.md` describes.
@@ -49,7 +55,7 @@ impl Report {
 
     /// The calls in the window that were turned away, for any reason.
     pub fn refused(&self) -> u64 {
-        self.0.counts.rejected.saturating_add(self.noted(Note::BulkheadFull))
+        refused(&self.0.counts)
     }
 
     /// What is amiss that the state does not say, each as a phrase for people.
@@ -67,12 +73,14 @@ impl Report {
     /// The warnings that cost callers something.
     fn harms(&self) -> impl Iterator<Item = String> {
         let Snapshot { counts, consecutive_failures: streak, cause, .. } = &self.0;
-        let full = self.noted(Note::BulkheadFull);
-        let bulkhead = (full > 0).then(|| format!("bulkhead full: {} refused", calls(full)));
+        let limits = LIMITS.into_iter().filter_map(|(note, _, meaning)| {
+            let refused = self.noted(note);
+            (refused > 0).then(|| format!("{meaning}: {} refused", calls(refused)))
+        });
         // A rare job's failures have left the window by the time that anyone looks.
         let is_unseen = *streak > 0 && counts.failed == 0 && cause.is_none();
         let streak = is_unseen.then(|| format!("the last {} failed", calls(*streak)));
-        [self.sick_workers(), bulkhead, streak].into_iter().flatten()
+        self.sick_workers().into_iter().chain(limits).chain(streak)
     }
 
     fn sick_workers(&self) -> Option<String> {
@@ -107,6 +115,11 @@ impl Report {
     }
 }
 
+fn refused(counts: &Counts) -> u64 {
+    let by_limits = LIMITS.iter().map(|(note, ..)| counts.get(note.counter()));
+    by_limits.fold(counts.rejected, u64::saturating_add)
+}
+
 fn calls(count: u64) -> String {
     if count == 1 { "1 call".into() } else { format!("{count} calls") }
 }
@@ -139,7 +152,8 @@ impl Report {
             state: self.state(),
             trouble: self.trouble() as u8,
             cause: it.cause.as_ref().map(Change::of),
-            throttling: it.throttling.map(|it| Throttled { figures: it, why: it.to_string() }),
+            throttling: it.throttling.map(Explained::of),
+            limits: it.limits.iter().copied().map(Explained::of).collect(),
             warnings: self.warnings(),
             until: left.and_then(|left| it.at.checked_add(left)).map(Timestamp),
             window_ms: it.policy.window().span(),
@@ -183,7 +197,8 @@ pub(super) struct Json<'a> {
     state: Option<State>,
     trouble: u8,
     cause: Option<Change<'a>>,
-    throttling: Option<Throttled>,
+    throttling: Option<Explained<Throttling>>,
+    limits: Vec<Explained<LimitUse>>,
     warnings: Vec<String>,
     until: Option<Timestamp>,
     window_ms: u64,
@@ -210,10 +225,16 @@ pub(super) struct Json<'a> {
 }
 
 #[derive(Serialize)]
-struct Throttled {
+struct Explained<T> {
     #[serde(flatten)]
-    figures: Throttling,
+    figures: T,
     why: String,
+}
+
+impl<T: ToString> Explained<T> {
+    fn of(figures: T) -> Self {
+        Self { why: figures.to_string(), figures }
+    }
 }
 
 #[derive(Serialize)]
@@ -228,7 +249,7 @@ impl Timeline {
         Self {
             succeeded: slices.iter().map(|slice| slice.succeeded).collect(),
             failed: slices.iter().map(|slice| slice.failed).collect(),
-            rejected: slices.iter().map(|slice| slice.rejected).collect(),
+            rejected: slices.iter().map(refused).collect(),
         }
     }
 }

@@ -10,6 +10,7 @@ mod guards;
 mod history;
 mod incident;
 mod jobs;
+mod limiting;
 mod looking;
 mod many;
 mod page;

@@ -56,7 +56,11 @@ fn row(report: &Report) -> [Cell; 11] {
     let since = it.cause.as_ref().map(|cause| words::ago(cause.at(), it.at));
     let why = words::why(it).into_iter().chain(report.warnings());
     let failure = report.main_failure().map(|label| format!("mostly {label}"));
-    let why: Vec<_> = why.chain(failure).chain(words::all_live(it)).collect();
+    let why: Vec<_> = why
+        .chain(failure)
+        .chain(it.limits.iter().map(words::limit))
+        .chain(words::all_live(it))
+        .collect();
     [
         Cell::new(&it.name),
         words::status(report),

@@ -63,8 +63,10 @@ fn facts(report: &Report) -> Table<2> {
         ("workers", Some(it.workers.to_string())),
     ];
     let known = facts.into_iter().filter_map(|(label, fact)| Some((label, Cell::new(fact?))));
+    let limits = it.limits.iter().map(|it| ("limit", Cell::new(words::limit(it))));
     let warnings = report.warnings().into_iter().map(|warning| ("warning", words::wary(warning)));
-    let rows = [("state", words::status(report))].into_iter().chain(known).chain(warnings);
+    let rows =
+        [("state", words::status(report))].into_iter().chain(known).chain(limits).chain(warnings);
     Table(rows.map(|(label, fact)| [Cell::new(label).dimmed(), fact]).collect())
 }
 

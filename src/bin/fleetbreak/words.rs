@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use anstyle::AnsiColor;
 use fleetbreak::observe::Report;
-use fleetbreak::{Counts, Incident, LiveChange, Snapshot, State};
+use fleetbreak::{Counts, Incident, LimitUse, LiveChange, Snapshot, State};
 
 use crate::table::Cell;
 
@@ -62,6 +62,14 @@ pub fn one_line(report: &Report) -> String {
     let next = next(it).map(|next| format!(", {next}")).unwrap_or_default();
     let why = why(it).map(|why| format!(": {}", Cell::new(why))).unwrap_or_default();
     format!("{}: {}{next}{why}", Cell::new(&it.name), status(report))
+}
+
+/// Such as `using 8 of 8 at once, 3 waiting`.
+pub fn limit(it: &LimitUse) -> String {
+    match it.waiting {
+        0 => format!("using {it}"),
+        waiting => format!("using {it}, {waiting} waiting"),
+    }
 }
 
 /// Such as `live until unset: timeout = "2s"`.

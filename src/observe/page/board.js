@@ -141,6 +141,8 @@ function summarize(ordered, matches) {
     states.set(name, (states.get(name) ?? 0) + 1);
   }
   const tally = [...states].map(([name, count]) => `${count.toLocaleString("en")} ${name}`);
+  const ailing = ordered.filter(({ report }) => isAiling(report)).length;
+  if (ailing) tally.push(`${ailing.toLocaleString("en")} of the closed in trouble`);
   const filtered = matches < views.size ? [`${matches.toLocaleString("en")} shown`] : [];
   setText(find("#summary"), [...tally, ...filtered].join("  ·  "));
 

@@ -17,6 +17,7 @@ class Card {
     showFacts(this.element, report);
     this.#set(".why", whyOf(report));
     setLines(find(".warnings", this.element), report.warnings);
+    showLimits(find(".limits", this.element), report);
     setLines(find(".notes", this.element), notesOf(report));
     const share = /** @type {HTMLMeterElement} */ (find(".share", this.element));
     share.hidden = !throttling;

@@ -67,6 +67,7 @@ function showDetails({ at, report, history, traffic, workers }) {
   showState(body, report);
   setText(find(".status", body), stateName(statusOf(report)));
   setText(find(".cause", body), [whyOf(report), ...report.warnings].filter(Boolean).join("; "));
+  showLimits(find(".limits", body), report);
   find(".act", body).onclick = () => askForOrder(report);
   find(".edit", body).onclick = () => askForOrder(report, "set");
 

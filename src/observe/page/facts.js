@@ -3,6 +3,12 @@
 /** @type {(report: Report) => boolean} */
 const isFailing = (report) => statusOf(report) === "closed" && report.failure_rate >= 0.05;
 
+/**
+ * Whether it has trouble that its state does not show.
+ * @type {(report: Report) => boolean}
+ */
+const isAiling = (report) => statusOf(report) === "closed" && report.trouble > 0;
+
 /** @type {(report: Report) => string} */
 function whyOf(report) {
   const { error, cause, throttling, counts, calls } = report;
@@ -17,6 +23,19 @@ function whyOf(report) {
 function notesOf({ main_failure, live }) {
   const changes = live.map(({ keys, is_shadow }) => `${is_shadow ? "in shadow" : "live"}: ${keys}`);
   return [...(main_failure ? [`mostly ${main_failure}`] : []), ...changes];
+}
+
+/** @type {(report: Report) => string[]} */
+const limitLines = ({ limits }) =>
+  limits.map(({ why, waiting }) => `using ${why}${waiting ? `, ${compact(waiting)} waiting` : ""}`);
+
+/** @type {(list: HTMLElement, report: Report) => void} */
+function showLimits(list, report) {
+  setLines(list, limitLines(report));
+  report.limits.forEach(({ used, limit }, nth) => {
+    const item = /** @type {HTMLElement} */ (list.children[nth]);
+    item.style.setProperty("--used", `${(100 * used) / limit}%`);
+  });
 }
 
 /**
@@ -43,7 +62,7 @@ function showState(element, report) {
   const state = statusOf(report);
   element.dataset.state = state ?? "unreadable";
   element.classList.toggle("failing", isFailing(report));
-  element.classList.toggle("troubled", state === "closed" && report.trouble > 0);
+  element.classList.toggle("troubled", isAiling(report));
 }
 
 /** @type {(element: HTMLElement, report: Report) => void} */

@@ -23,6 +23,7 @@ function askForOrder({ name, state }, order) {
   field("replace").checked = field("shadow").checked = false;
   offerTerms();
   dialog.showModal();
+  find(order === "set" ? "textarea" : ":checked", form).focus();
 }
 
 /** Each term says in the markup which orders have it. */

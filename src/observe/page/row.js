@@ -13,7 +13,8 @@ class Row {
   show(report) {
     this.report = report;
     showFacts(this.element, report);
-    const why = [whyOf(report), ...report.warnings, ...notesOf(report)].filter(Boolean).join("; ");
+    const parts = [whyOf(report), report.warnings, limitLines(report), notesOf(report)];
+    const why = parts.flat().filter(Boolean).join("; ");
     const cell = find(".why", this.element);
     setText(cell, why);
     cell.title = why;

@@ -14,6 +14,7 @@
  * @property {number} trouble
  * @property {Transition | null} cause
  * @property {{share: number, why: string} | null} throttling
+ * @property {{limit: number, used: number, waiting: number, why: string}[]} limits
  * @property {string[]} warnings
  * @property {string | null} until
  * @property {number} window_ms

@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Permit, Refusal, Snapshot, State, Store, StoreError};
+use fleetbreak::{
+    Breaker, Fleet, Outcome, Permit, Policy, Refusal, Rejected, Snapshot, State, Store, StoreError,
+};
 use futures_util::future::join;
 use tokio::time::{Instant, timeout};
 
@@ -118,7 +120,7 @@ impl<'a> Guard<'a> {
         }
         let permit = match breaker.acquire().await {
             Ok(permit) => permit,
-            Err(rejected) => return refuse(rejected.refusal(), Some(rejected.retry_after())),
+            Err(rejected) => return Admission::Refused(explain(rejected, &breaker.policy())),
         };
         choice.pace(&breaker);
         let Some(error) = self.fleet.health().error else { return Admission::Granted(permit) };
@@ -195,6 +197,20 @@ impl<'a> Guard<'a> {
         let spent = if is_back { Duration::ZERO } else { self.waited.get() };
         let joined = self.join(CONNECT_TIMEOUT.saturating_sub(spent)).await?;
         Ok(joined.breaker.acquire().await.ok())
+    }
+}
+
+/// Names the limit, where one is the cause: a job's owner may not know the fleet's policy.
+fn explain(rejected: Rejected, policy: &Policy) -> String {
+    let (why, later) = (rejected.refusal(), come_back(Some(rejected.retry_after())));
+    let quotas: Vec<_> = policy.quotas().iter().map(ToString::to_string).collect();
+    match (why, policy.concurrency()) {
+        (Refusal::Quota, _) => format!("{why} ({}){later}", quotas.join(", ")),
+        // Nothing tells when another job will end.
+        (Refusal::Concurrency, Some(cap)) => {
+            format!("{why} ({cap} at once); `queue_for` in the policy sets how long to wait")
+        }
+        _ => format!("{why}{later}"),
     }
 }
 

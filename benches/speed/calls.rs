@@ -70,36 +70,58 @@ pub fn run(redis: &Redis) {
     assert_no_store_errors(fleet);
 }
 
-/// Each breaker has one call after each pause, so its memory is as cold as it would be in a program.
+/// Each breaker has one timed call after each pause.
 pub fn quiet(redis: &Redis) {
-    const BREAKERS: usize = 100;
+    const BREAKERS: u64 = 100;
+    const FIRST_OUTCOMES: usize = 8;
+
+    /// If `is_warm`, each breaker has an untimed call first, which brings it into the CPU's caches.
+    fn spaced<'a>(
+        name: &str,
+        is_warm: bool,
+        call: impl Fn(u64) -> bool + Copy + Sync + 'a,
+    ) -> Contender<'a> {
+        let warm_up = move || assert!(!is_warm || (0..BREAKERS).all(call));
+        Contender::with_state(name, warm_up, move |(), nth| call(nth))
+    }
 
     let fleet = &redis.fleet();
     let breakers = |kind: &str| {
         let breaker = |nth| fleet.breaker(format!("{kind} {nth}"), Policy::default()).unwrap();
         (0..BREAKERS).map(breaker).collect::<Vec<_>>()
     };
-    let (for_blocking, for_futures) = (breakers("blocking"), breakers("async"));
-    let reclosers = [(); BREAKERS].map(|()| AsyncRecloser::from(recloser()));
-    let failsafes = [(); BREAKERS].map(|()| failsafe());
-    let ours = [
-        Contender::new("`call_blocking`", |nth| {
-            for_blocking[nth as usize].call_blocking(|| healthy(nth)).is_ok()
-        }),
-        Contender::new("`call`", |nth| {
-            drive(for_futures[nth as usize].call(async || healthy(nth))).is_ok()
-        }),
-    ];
-    let peers = [
-        Contender::new("recloser, async", |nth| {
-            drive(reclosers[nth as usize].call(async { healthy(nth) })).is_ok()
-        }),
-        Contender::new("failsafe", |nth| failsafes[nth as usize].call(|| healthy(nth)).is_ok()),
-    ];
-    for pause in [Duration::from_millis(250), Duration::from_secs(2)] {
-        let title = format!("A call on a quiet breaker, one every {pause:?}");
-        race_spaced(&title, BREAKERS as u64, pause, &ours, &peers);
+    let (for_blocking, for_futures) = (&breakers("blocking"), &breakers("async"));
+    let reclosers = &[(); BREAKERS as usize].map(|()| AsyncRecloser::from(recloser()));
+    let failsafes = &[(); BREAKERS as usize].map(|()| failsafe());
+    let race = |title: &str, pause, is_warm| {
+        let ours = [
+            spaced("`call_blocking`", is_warm, |nth| {
+                for_blocking[nth as usize].call_blocking(|| healthy(nth)).is_ok()
+            }),
+            spaced("`call`", is_warm, |nth| {
+                drive(for_futures[nth as usize].call(async || healthy(nth))).is_ok()
+            }),
+        ];
+        let peers = [
+            spaced("recloser, async", is_warm, |nth| {
+                drive(reclosers[nth as usize].call(async { healthy(nth) })).is_ok()
+            }),
+            spaced("failsafe", is_warm, |nth| {
+                failsafes[nth as usize].call(|| healthy(nth)).is_ok()
+            }),
+        ];
+        race_spaced(&format!("{title}, one every {pause:?}"), BREAKERS, pause, &ours, &peers);
+    };
+
+    let pauses = [Duration::from_millis(250), Duration::from_secs(2)];
+    race("A breaker's first calls, which wait for Redis", pauses[0], false);
+    for breaker in for_blocking.iter().chain(for_futures) {
+        assert!((0..FIRST_OUTCOMES).all(|_| breaker.call_blocking(|| healthy(0)).is_ok()));
     }
+    for pause in pauses {
+        race("A call on a quiet breaker, with cold caches", pause, false);
+    }
+    race("A call on a quiet breaker, with warm caches", pauses[0], true);
     assert_no_store_errors(fleet);
 }
 

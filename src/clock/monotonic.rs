@@ -1,6 +1,6 @@
 //! The system's monotonic time, since a moment of its own choosing.
 
-pub(super) use platform::{coarse, coarse_lag, precise};
+pub(super) use platform::{coarse_lag, coarse_micros, precise};
 
 #[cfg(target_os = "linux")]
 mod platform {
@@ -15,11 +15,12 @@ mod platform {
 
     /// The time as the kernel last noted it, which is several times cheaper to read.
     #[inline]
-    pub fn coarse() -> Duration {
-        duration(clock_gettime(ClockId::MonotonicCoarse))
+    pub fn coarse_micros() -> u64 {
+        let time = clock_gettime(ClockId::MonotonicCoarse);
+        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1_000
     }
 
-    /// How far [`coarse`] runs behind. The kernel notes the time once a tick, in whole ticks.
+    /// How far [`coarse_micros`] runs behind. The kernel notes the time once a tick, in whole ticks.
     pub fn coarse_lag() -> Duration {
         2 * duration(clock_getres(ClockId::MonotonicCoarse))
     }
@@ -35,7 +36,9 @@ mod platform {
     use std::sync::LazyLock;
     use std::time::{Duration, Instant};
 
-    pub use precise as coarse;
+    pub fn coarse_micros() -> u64 {
+        precise().as_micros() as u64
+    }
 
     pub fn precise() -> Duration {
         static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);

@@ -12,10 +12,11 @@ pub trait Clock: Send + Sync + 'static {
     /// The time since a fixed moment. It must never decrease.
     fn now(&self) -> Duration;
 
-    /// [`now`](Self::now), or a time up to `slack` later if that is cheaper to tell.
+    /// [`now`](Self::now) in microseconds, or up to `slack` more if that is cheaper to tell. Calls
+    /// read it, and a `Duration`'s arithmetic would cost them more than the reading does.
     #[doc(hidden)]
-    fn now_or_later(&self, _slack: Duration) -> Duration {
-        self.now()
+    fn micros_or_later(&self, _slack: u64) -> u64 {
+        self.now().as_micros() as u64
     }
 
     /// Completes once [`now`](Self::now) has reached `deadline`. It may be polled on any thread,

@@ -28,16 +28,24 @@ impl SystemClock {
 static OFFSET: LazyLock<Duration> = LazyLock::new(|| {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(monotonic::precise())
 });
-static COARSE_LAG: LazyLock<Duration> = LazyLock::new(monotonic::coarse_lag);
+/// In microseconds: how far the coarse time runs behind, and what to add to make up for that too.
+static COARSE: LazyLock<[u64; 2]> = LazyLock::new(|| {
+    let lag = monotonic::coarse_lag();
+    [lag, *OFFSET + lag].map(|it| it.as_micros() as u64)
+});
 
 impl Clock for SystemClock {
     fn now(&self) -> Duration {
         *OFFSET + monotonic::precise()
     }
 
-    fn now_or_later(&self, slack: Duration) -> Duration {
-        let lag = *COARSE_LAG;
-        if lag <= slack { *OFFSET + lag + monotonic::coarse() } else { self.now() }
+    fn micros_or_later(&self, slack: u64) -> u64 {
+        let [lag, offset] = *COARSE;
+        if lag <= slack {
+            offset + monotonic::coarse_micros()
+        } else {
+            self.now().as_micros() as u64
+        }
     }
 
     fn sleep_until(&self, deadline: Duration) -> BoxFuture<'static, ()> {
@@ -142,7 +150,8 @@ mod tests {
     #[test]
     fn a_cheap_reading_is_no_later_than_its_slack_allows() {
         for slack in [Duration::ZERO, Duration::from_millis(1), Duration::from_millis(50)] {
-            let (before, read) = (SystemClock.now(), SystemClock.now_or_later(slack));
+            let before = SystemClock.now();
+            let read = Duration::from_micros(SystemClock.micros_or_later(slack.as_micros() as u64));
             assert!(read <= SystemClock.now() + slack);
             // On a starved machine the kernel's own note of the time can be late.
             assert!(read + Duration::from_secs(5) >= before);

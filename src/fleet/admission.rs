@@ -81,7 +81,7 @@ fn try_gate(breaker: &BreakerInner, priority: Priority) -> Option<Result<Ticket,
     if let Some(rejected) = breaker.gate().reject() {
         return Some(Err(rejected));
     }
-    breaker.gate().admit(priority, breaker.clock())
+    breaker.gate().admit(priority, breaker)
 }
 
 /// The same for a call that is high or low, or that has yet to pay and so can only be rejected.
@@ -332,7 +332,7 @@ fn take_place(breaker: &BreakerInner, ticket: &mut Ticket) -> Option<Grant> {
 
 fn report(breaker: &BreakerInner, mut ticket: Ticket, outcome: Outcome) -> Option<PendingDelivery> {
     drop(take_place(breaker, &mut ticket));
-    if breaker.gate().report(ticket, outcome, breaker.clock()) {
+    if breaker.gate().report(ticket, outcome, breaker) {
         return None;
     }
     deliver(breaker, |replica, now| replica.handle_end(ticket, End::Reported(outcome), now))

@@ -12,14 +12,14 @@ use super::bulkhead::Bulkhead;
 use super::driver::{Driven, Driver, Input};
 use super::events::{Event, EventKind};
 use super::extras::{Extras, Note};
-use super::gate::Gate;
+use super::gate::{Gate, Gated};
 use super::grants::{GrantSlot, Grants};
 use super::identity::Identity;
 use super::journal::{Scribe, Writer};
 use super::settings::Layers;
 use crate::clock::{Clock, PerProcess};
 use crate::policy::Policy;
-use crate::replica::{Notice, Progress, Replica, Request, RoundId, Standing, TICK};
+use crate::replica::{Entry, Notice, Progress, Replica, Request, RoundId, Standing, TICK};
 use crate::rules::{Counts, State, Throttling};
 use crate::store::StoreErrorKind;
 
@@ -80,6 +80,21 @@ impl Locked {
     fn scribe(&mut self, now: Duration) -> (&mut Scribe, Standing<'_>) {
         let scribe = self.scribe.get_or_insert_with(|| Box::new(Scribe::new(now)));
         (scribe, self.replica.standing(now))
+    }
+
+    /// Tells the replica what the gate has seen since the last step, with times that never go back.
+    fn take_in(&mut self, totals: Counts, entries: impl Iterator<Item = Entry>, now: Duration) {
+        let counts = totals.without(&self.taken.0);
+        let (_, since) = std::mem::replace(&mut self.taken, (totals, now));
+        let time_of = |entry: &Entry| now.saturating_sub(entry.at.age(now));
+        // The lanes were in use before the timesheet was, and may hold the start of a call in it.
+        let mut entries = entries.peekable();
+        let mut at = entries.peek().map_or(now, time_of).max(since);
+        self.replica.handle_counts(&counts, since, at);
+        for entry in entries {
+            at = time_of(&entry).max(at);
+            self.replica.handle_entry(entry.outcome, at);
+        }
     }
 }
 
@@ -226,6 +241,8 @@ impl BreakerInner {
 
     /// How much the breaker is worth keeping, unless it has owners beside its driver and `anchors`.
     pub fn worth_if_spare(self: &Arc<Self>, anchors: usize) -> Option<(bool, Duration)> {
+        // The list of roused breakers is one more owner, and their last use is not known yet.
+        self.driver.sweep();
         let locked = self.lock();
         let ours = anchors + usize::from(locked.timeout.is_some()) + usize::from(locked.has_job);
         (Arc::strong_count(self) <= ours).then(|| locked.replica.worth())
@@ -245,13 +262,11 @@ impl BreakerInner {
     /// The one place where the replica is driven, in the order that its module gives.
     fn step_locked<T>(&self, input: impl FnOnce(&mut Locked, Duration) -> T) -> T {
         let mut locked = self.lock();
+        let entries = self.gate.close_timesheet();
         let now = self.clock().now();
         let before = locked.replica.progress();
 
-        let totals = self.gate.totals();
-        let counts = totals.without(&locked.taken.0);
-        let (_, since) = std::mem::replace(&mut locked.taken, (totals, now));
-        locked.replica.handle_counts(&counts, since, now);
+        locked.take_in(self.gate.totals(), entries, now);
         locked.replica.handle_timeout(now);
         if self.driver.is_stopped() {
             locked.replica.handle_stop(now);
@@ -393,6 +408,17 @@ impl BreakerInner {
 impl Drop for BreakerInner {
     fn drop(&mut self) {
         self.driver.remove_listener(self.id, &self.name);
+    }
+}
+
+impl Gated for BreakerInner {
+    #[inline]
+    fn clock(&self) -> &dyn Clock {
+        self.driver.clock()
+    }
+
+    fn rouse(&self) -> bool {
+        self.owned().is_some_and(|this| self.driver.rouse(this))
     }
 }
 

@@ -48,7 +48,7 @@ impl Trip {
     }
 
     /// Opens when `rate` of the window's calls or more took longer than `slower_than`, once
-    /// `min_calls` have finished. A probe that slow fails. It costs each call two clock reads.
+    /// `min_calls` have finished. A probe that slow fails. It costs each call a clock read or two.
     pub fn slow_call_rate(rate: f64, slower_than: Duration, min_calls: u32) -> Self {
         Self(vec![Spec {
             slow_call_rate: Some(rate),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::rounds::RoundId;
 use super::ticket::{Generation, Stamp, Ticket};
-use crate::rules::{Mix, Priority, Rejected, Shed};
+use crate::rules::{Mix, Outcome, Priority, Rejected, Shed};
 
 /// A call that asks to go ahead.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,17 +36,36 @@ pub(crate) struct Wait {
 pub(crate) enum Allowance {
     /// Nothing: each must ask.
     Ask,
+    /// The breaker is quiet and calm. A call that goes well need only leave an [`Entry`] as it
+    /// begins and as it ends.
+    Timesheet {
+        generation: Generation,
+        slower_than: Option<Duration>,
+        /// Whether its times must be precise.
+        is_exact: bool,
+        /// Whether it has asked for no timeout, so that the first entry has to bring one about.
+        is_idle: bool,
+    },
     Pass {
         generation: Generation,
         shed: Shed,
         mix: Mix,
-        /// What to take for a call's start, which is no earlier than the truth. With `None`, each
-        /// call must read the precise time.
-        started: Option<Stamp>,
+        /// What to take for a call's start, since it is no earlier than the truth.
+        next_tick: Stamp,
+        /// Whether each call must read the precise time instead.
+        is_exact: bool,
         /// The limit of a slow-call rule. With one, each call reads the clock for its start.
         slower_than: Option<Duration>,
         /// Failures that can trip nothing, and so need not be judged one by one.
         harmless_failures: u64,
     },
     Reject(Rejected),
+}
+
+/// The start or the end of a call that the replica was not asked about.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Entry {
+    pub at: Stamp,
+    /// `None` for a start.
+    pub outcome: Option<Outcome>,
 }

@@ -98,7 +98,7 @@ impl<'a> Arbiter<'a> {
     }
 
     /// What callers may do by themselves, if what is known now holds.
-    pub fn allowance(&self, mix: Mix, started: Option<Stamp>) -> Allowance {
+    pub fn allowance(&self, mix: Mix, next_tick: Stamp, is_exact: bool) -> Allowance {
         let policy = self.cx.policy;
         let shed = match self.decide(Call::default()) {
             Decision::Pass { shed } => shed,
@@ -113,7 +113,8 @@ impl<'a> Arbiter<'a> {
             generation: self.local.generation(),
             shed,
             mix,
-            started,
+            next_tick,
+            is_exact,
             slower_than: policy.slower_than(),
             harmless_failures: judge::harmless_failures(policy, &window),
         }

@@ -18,8 +18,8 @@ use super::ticket::{End, Generation, Role, Stamp, Ticket};
 use super::tuning::Tuning;
 use crate::policy::Policy;
 use crate::rules::{
-    Circuit, Context, Counts, Decision, Ledger, Millis, Outcome, ProbeResult, Rejected, State,
-    Throttling,
+    Circuit, Context, Counts, Decision, Ledger, Millis, Outcome, ProbeResult, Rejected, Shed,
+    State, Throttling,
 };
 use crate::store::{Change, Reading, StoreError, StoreErrorKind, Swap};
 
@@ -170,6 +170,20 @@ impl Replica {
         self.circuits.count(counts, now);
         if !self.link().is_up() {
             self.circuits.judge_locally(now);
+        }
+    }
+
+    /// A call began `at` this time or, with an `outcome`, ended. There has been no input since.
+    pub fn handle_entry(&mut self, outcome: Option<Outcome>, at: Duration) {
+        if let Some(outcome) = outcome {
+            let ticket = Ticket::counted(self.generation()).stamped(Stamp::of(at));
+            self.handle_end(ticket, End::Reported(outcome), at);
+        } else {
+            let admitted = Counts::with(|counts| counts.admitted = 1);
+            self.mark_used(at);
+            self.circuits.count(&admitted, at);
+            self.circuits.count_attempts(&admitted, at);
+            self.syncer.count_admission(&self.circuits, at);
         }
     }
 
@@ -364,25 +378,38 @@ impl Replica {
     /// What callers may do by themselves. It holds until the next timeout.
     pub fn poll_allowance(&self, now: Duration) -> Allowance {
         let is_known = !self.link().is_up() || self.syncer.trusts_view(&self.circuits, now);
-        if !(is_known && self.is_active() && self.syncer.traffic().is_busy(now)) {
+        let is_busy = self.is_active() && self.syncer.traffic().is_busy(now);
+        // An idle breaker has no timeout by which to notice that a setting has ended.
+        let may_lapse = !self.is_active() && self.tuning.has_deadline();
+        if !is_known || may_lapse || !(is_busy || self.syncer.is_calm(&self.circuits, now)) {
             return Allowance::Ask;
         }
         // Callers who give up soon can be told from impatient ones only by the clock.
         let is_exact = self.circuits.attempts().drops() > 0;
-        let started = (!is_exact).then(|| Stamp::of(self.syncer.tick_after(now)));
-        let mut allowance = self
-            .circuits
-            .arbiter(self.link(), now)
-            .allowance(self.circuits.throttler().mix(), started);
+        let mix = self.circuits.throttler().mix();
+        let next_tick = Stamp::of(self.syncer.tick_after(now));
+        let mut allowance =
+            self.circuits.arbiter(self.link(), now).allowance(mix, next_tick, is_exact);
         // Whatever is to be sent at once has to come through the replica.
-        if let Allowance::Pass { harmless_failures, .. } = &mut allowance {
-            if self.syncer.traffic().has_prompt_counts() {
-                return Allowance::Ask;
+        match &mut allowance {
+            Allowance::Pass { harmless_failures, .. }
+                if is_busy && !self.syncer.traffic().has_prompt_counts() =>
+            {
+                let unhurried = self.syncer.unhurried_failures(&self.circuits, now);
+                *harmless_failures = unhurried.min(*harmless_failures);
+                allowance
             }
-            *harmless_failures =
-                self.syncer.unhurried_failures(&self.circuits, now).min(*harmless_failures);
+            &mut Allowance::Pass { generation, shed: Shed::NONE, slower_than, .. } if !is_busy => {
+                Allowance::Timesheet {
+                    generation,
+                    slower_than,
+                    is_exact,
+                    is_idle: !self.is_active(),
+                }
+            }
+            Allowance::Reject(_) if is_busy => allowance,
+            _ => Allowance::Ask,
         }
-        allowance
     }
 
     /// How far waiting callers have come. Wake them whenever it changes.

@@ -2,7 +2,7 @@
 //!
 //! Its driver hands it the time with each input, and then asks it what follows:
 //!
-//! 1. `handle_counts`, with what the gate has counted, and then `handle_timeout`.
+//! 1. `handle_counts` and `handle_entry`, with what the gate has seen, and then `handle_timeout`.
 //! 2. Any other `handle_*`: a call, its end, a reply, an error, a hint.
 //! 3. `poll_allowance`, `poll_notice`, `poll_needs` and `progress`; and, once a sync is due,
 //!    `poll_request` until it gives no more.
@@ -64,7 +64,7 @@ mod view;
 mod window;
 mod worker;
 
-pub(crate) use admission::{Admission, Allowance, Call, Wait};
+pub(crate) use admission::{Admission, Allowance, Call, Entry, Wait};
 pub(crate) use live::{Amendment, Removal};
 pub(crate) use machine::Replica;
 pub(crate) use notice::Notice;

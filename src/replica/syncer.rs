@@ -140,6 +140,11 @@ impl Syncer {
         trips || (is_prompt && (is_strict || is_failure || is_among_first))
     }
 
+    /// Whether all is well with the breaker and the store, so that no success is to be sent at once.
+    pub fn is_calm(&self, circuits: &Circuits, now: Duration) -> bool {
+        self.link.is_up() && self.pace(circuits, now) == Pace::Calm
+    }
+
     /// How many failures need not be sent at once, and so need not come through the replica.
     pub fn unhurried_failures(&self, circuits: &Circuits, now: Duration) -> u64 {
         if !self.schedule.hurries_failures(now) {

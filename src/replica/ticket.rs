@@ -173,7 +173,7 @@ impl Ticket {
 }
 
 /// A time in microseconds, which wraps after 50 days.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Stamp(u64);
 
 impl Stamp {
@@ -181,27 +181,34 @@ impl Stamp {
 
     #[inline]
     pub fn of(time: Duration) -> Self {
-        Self(time.as_micros() as u64 & Self::MASK)
+        Self::from_micros(time.as_micros() as u64)
     }
 
+    #[inline]
+    pub fn from_micros(micros: u64) -> Self {
+        Self(micros & Self::MASK)
+    }
+
+    /// For what [`to_bits`](Self::to_bits) gave.
     #[inline]
     pub fn from_bits(bits: u64) -> Self {
         Self(bits)
     }
 
+    #[inline]
     pub fn to_bits(self) -> u64 {
         self.0
     }
 
-    /// Zero if it is ahead of `now`, as the gate's may be.
+    /// Zero if it is ahead of `later`, as the gate's may be.
     #[inline]
-    pub fn micros_until(self, now: Duration) -> u64 {
-        let micros = Self::of(now).0.wrapping_sub(self.0) & Self::MASK;
+    pub fn micros_until(self, later: Self) -> u64 {
+        let micros = later.0.wrapping_sub(self.0) & Self::MASK;
         if micros > Self::MASK / 2 { 0 } else { micros }
     }
 
-    pub(super) fn age(self, now: Duration) -> Duration {
-        Duration::from_micros(self.micros_until(now))
+    pub fn age(self, now: Duration) -> Duration {
+        Duration::from_micros(self.micros_until(Self::of(now)))
     }
 }
 
@@ -243,7 +250,7 @@ mod tests {
             panic!("it is not timed")
         };
         assert_eq!((generation, ticket.is_scoped()), (Generation::MAX, false));
-        assert_eq!(stamp.micros_until(started + Duration::from_micros(10)), 10);
+        assert_eq!(stamp.age(started + Duration::from_micros(10)).as_micros(), 10);
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! How much a breaker is being used: not at all, a little, or a lot.
 //!
 //! A *quiet* breaker can send each count at once, so that calls made one after another trip it
-//! exactly. A *busy* one counts without its lock and sends batches. An *idle* one has no timer and
-//! sends nothing.
+//! exactly. While it is calm its calls only leave entries, which are read at the next tick. A *busy*
+//! one counts without any lock and sends batches. An *idle* one has no timer and sends nothing.
 
 use std::time::Duration;
 

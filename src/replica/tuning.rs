@@ -81,6 +81,11 @@ impl Tuning {
         &self.base
     }
 
+    /// Whether the policy will change with no word from the store, since a setting has a deadline.
+    pub fn has_deadline(&self) -> bool {
+        self.holds_until != Millis::MAX
+    }
+
     pub fn set_base(&mut self, base: Policy) {
         self.base = base;
         self.holds_until = 0;

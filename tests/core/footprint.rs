@@ -31,6 +31,19 @@ fn a_busy_breakers_success_or_rejection_allocates_nothing_and_asks_no_store() {
 }
 
 #[test]
+fn a_quiet_breakers_success_allocates_nothing_whether_or_not_it_was_idle() {
+    for pause in [ms(250), secs(2)] {
+        let (rig, worker) = alone(Policy::builder());
+        let call_after_pause = |_| {
+            rig.advance(pause);
+            measure(|| worker.breaker.call_blocking(|| Ok::<_, ()>(())).unwrap()).count_total
+        };
+        let allocations: Vec<_> = (0..20).map(call_after_pause).collect();
+        assert_eq!(allocations[10..], [0; 10], "{allocations:?}");
+    }
+}
+
+#[test]
 fn a_hundred_thousand_names_stay_bounded_and_the_open_one_still_rejects() {
     let clock = ManualClock::new();
     let store = MemoryStore::with_clock(clock.clone());

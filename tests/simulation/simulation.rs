@@ -13,4 +13,5 @@ mod faults;
 mod incidents;
 mod own_rules;
 mod pace;
+mod quiet;
 mod slow_store;

@@ -7,9 +7,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::roused::Roused;
 use crate::clock::{Clock, before};
-use crate::replica::Request;
+use crate::replica::{Request, TICK};
 use crate::store::{Change, Reading, StoreError};
+
+/// How long after its last timeout the ticker still looks for idle breakers that have been called.
+const WATCH_FOR: Duration = Duration::from_secs(10);
 
 /// A breaker, as the background tasks see it.
 pub(in crate::fleet) trait Driven: Send + Sync + 'static {
@@ -35,6 +39,7 @@ pub(in crate::fleet) enum Input<'a> {
 
 pub(super) struct Agenda<B> {
     entries: Mutex<Entries<B>>,
+    roused: Roused<B>,
     /// Tells the ticker of a deadline earlier than the one that it waits for.
     has_earlier: Notify,
 }
@@ -48,7 +53,7 @@ struct Entries<B> {
 impl<B: Driven> Agenda<B> {
     pub fn new() -> Self {
         let entries = Entries { by_id: BTreeMap::new(), by_deadline: BTreeSet::new() };
-        Self { entries: entries.into(), has_earlier: Notify::new() }
+        Self { entries: entries.into(), roused: Roused::new(), has_earlier: Notify::new() }
     }
 
     /// Sets when `breaker`, whose number is `id`, gets its next timeout.
@@ -72,19 +77,40 @@ impl<B: Driven> Agenda<B> {
         }
     }
 
+    /// Gives an idle `breaker` a timeout within a tick, and says whether it will.
+    pub fn rouse(&self, breaker: Arc<B>) -> bool {
+        self.roused.add(breaker, || self.has_earlier.notify_one())
+    }
+
+    /// Gives them that timeout now.
+    pub fn sweep(&self) {
+        self.roused.sweep(|breaker| breaker.handle(Input::Timeout));
+    }
+
+    /// The ticker is ending.
+    pub fn close(&self) {
+        self.roused.close();
+    }
+
     pub fn all(&self) -> Vec<Arc<B>> {
+        self.sweep();
         self.entries.lock().by_id.values().map(|(breaker, _)| Arc::clone(breaker)).collect()
     }
 
     /// The ticker: gives each breaker its timeouts, for ever.
     pub async fn tick(&self, clock: &dyn Clock) {
+        let mut watch_until = Duration::ZERO;
         loop {
+            self.sweep();
             let now = clock.now();
             while let Some(breaker) = self.pop_due(now) {
                 breaker.handle(Input::Timeout);
+                watch_until = now + WATCH_FOR;
             }
-            let next = self.entries.lock().next_deadline();
-            before(clock, next.unwrap_or(Duration::MAX), self.has_earlier.notified()).await;
+            let sweep =
+                if self.roused.watch(now < watch_until) { now + TICK } else { Duration::MAX };
+            let next = self.entries.lock().next_deadline().map_or(sweep, |next| next.min(sweep));
+            before(clock, next, self.has_earlier.notified()).await;
         }
     }
 

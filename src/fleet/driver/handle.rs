@@ -143,6 +143,9 @@ impl<B: Driven> Driver<B> {
     }
 
     pub fn stop(&self) {
+        if !self.has_forked() {
+            self.agenda.close();
+        }
         self.stopped.set();
     }
 
@@ -165,6 +168,19 @@ impl<B: Driven> Driver<B> {
     /// Sets when `breaker`, whose number is `id`, gets its next timeout.
     pub fn set_timeout(&self, id: u64, breaker: Arc<B>, deadline: Duration) {
         self.agenda.set(id, breaker, deadline);
+    }
+
+    /// Gives an idle `breaker` a timeout within a tick, as a rule with no thread woken. Says whether
+    /// it will.
+    pub fn rouse(&self, breaker: Arc<B>) -> bool {
+        self.agenda.rouse(breaker)
+    }
+
+    /// Gives the breakers that have been roused their timeouts now.
+    pub fn sweep(&self) {
+        if !self.has_forked() {
+            self.agenda.sweep();
+        }
     }
 
     /// Forgets a breaker that has gone idle.

@@ -5,7 +5,7 @@
 //! | Task | Runs | Foreign code on it |
 //! |---|---|---|
 //! | store | Each breaker's rounds, announcements, and operators' requests | The [`Store`](crate::Store) |
-//! | ticker | The replicas' timeouts, which keep every gate current | None |
+//! | ticker | The replicas' timeouts, which keep every gate current and read every timesheet | None |
 //! | reporter | Logs and metrics | The subscriber and the recorder |
 //!
 //! An idle breaker only hears announcements.
@@ -21,6 +21,7 @@ mod metrics;
 mod monitor;
 mod reporter;
 mod rounds;
+mod roused;
 mod upkeep;
 
 pub(super) use agenda::{Driven, Input};

@@ -1,50 +1,54 @@
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
-use std::time::Duration;
 
 use super::lanes::Lanes;
-use super::word::Word;
+use super::stopwatch::Stopwatch;
+use super::timesheet::Timesheet;
+use super::word::{Word, store_if_changed};
 use crate::clock::{Clock, Process};
 use crate::fleet::anchor::ThreadAnchor;
 use crate::fleet::scope::CallScope;
-use crate::replica::{Allowance, Role, Stamp, Ticket};
+use crate::replica::{Allowance, Entry, Generation, Role, Stamp, Ticket};
 use crate::rules::{Counts, Decision, Mix, Outcome, Priority, Refusal, Rejected};
 
-/// A slow-call rule may miss a call that is over its limit by less than one part in this many.
-const SLACK_PARTS: u32 = 100;
+/// The breaker, as its gate sees it.
+pub(in crate::fleet) trait Gated {
+    fn clock(&self) -> &dyn Clock;
+
+    /// Sees to it that the breaker, which is idle, is soon driven. Says whether it will be.
+    fn rouse(&self) -> bool;
+}
 
 /// Each way in or out may decline, and the call then goes to the replica.
 ///
-/// Only the word guards other memory: the start that goes with it.
+/// Only the word guards other memory: the times that go with it. The fields are in a fixed order,
+/// so that a quiet call, which finds none of them in a cache, fetches few lines.
+#[repr(C)]
 pub(in crate::fleet) struct Gate<B> {
     word: AtomicU64,
-    /// What a call takes for its start, unless it is timed.
-    started: AtomicU64,
+    stopwatch: Stopwatch,
     is_shadow: AtomicBool,
-    /// How calls divide among the priorities, while some are shed.
-    mix: AtomicU64,
-    slower_than_micros: AtomicU64,
-    /// How late a timed call may take its start to be.
-    slack_nanos: AtomicU64,
-    /// Every thread writes it, so it lives away from the word.
-    harmless_failures: Box<AtomicI64>,
     /// In a child of `fork` no thread would ever end a rejection.
     process: Process,
+    timesheet: Timesheet,
     lanes: Lanes<B>,
+    /// How calls divide among the priorities, while some are shed.
+    mix: AtomicU64,
+    /// Every thread writes it, so it lives away from the word.
+    harmless_failures: Box<AtomicI64>,
 }
 
-impl<B> Gate<B> {
+impl<B: Gated> Gate<B> {
     pub fn new() -> Self {
         Self {
             word: Word::Ask.pack().into(),
-            started: 0.into(),
+            stopwatch: Stopwatch::default(),
             is_shadow: false.into(),
             mix: 0.into(),
-            slower_than_micros: u64::MAX.into(),
-            slack_nanos: 0.into(),
             harmless_failures: Box::default(),
             process: Process::current(),
+            timesheet: Timesheet::default(),
             lanes: Lanes::new(),
         }
     }
@@ -54,7 +58,7 @@ impl<B> Gate<B> {
     pub fn pass(&self) -> Option<Ticket> {
         let ticket = Ticket::plain_from_bits(self.word.load(Acquire))?;
         self.lanes.existing()?.admitted.increment();
-        Some(ticket.stamped(self.started()))
+        Some(ticket.stamped(self.stopwatch.next_tick()))
     }
 
     /// The usual way out. Says whether it could count the success.
@@ -76,9 +80,10 @@ impl<B> Gate<B> {
     }
 
     /// Decides any first attempt that the gate can.
-    pub fn admit(&self, priority: Priority, clock: &dyn Clock) -> Option<Result<Ticket, Rejected>> {
+    pub fn admit(&self, priority: Priority, breaker: &B) -> Option<Result<Ticket, Rejected>> {
         let rejected = match self.word() {
             Word::Ask => return None,
+            Word::Timesheet => return self.write_start(breaker).map(Ok),
             Word::Reject(_) if self.process.has_forked() => return None,
             Word::Reject(it) if it.refusal() == Refusal::Probing && self.scope().is_entered() => {
                 return Some(Ok(Ticket::UNCOUNTED));
@@ -90,8 +95,11 @@ impl<B> Gate<B> {
                 let own = shed.for_priority(priority, Mix::from_bits(self.mix.load(Relaxed)));
                 if !own.takes(nth) || self.scope().is_entered() || self.process.has_forked() {
                     lane.admitted.increment();
-                    let started =
-                        if is_timed { Stamp::of(self.now_or_later(clock)) } else { self.started() };
+                    let started = if is_timed {
+                        self.stopwatch.read(breaker.clock())
+                    } else {
+                        self.stopwatch.next_tick()
+                    };
                     let ticket = Ticket::counted(generation).stamped(started);
                     return Some(Ok(ticket.scoped_if(shed.is_some())));
                 }
@@ -103,12 +111,15 @@ impl<B> Gate<B> {
     }
 
     /// Counts an outcome, and says whether it could.
-    pub fn report(&self, ticket: Ticket, outcome: Outcome, clock: &dyn Clock) -> bool {
+    pub fn report(&self, ticket: Ticket, outcome: Outcome, breaker: &B) -> bool {
         let started = match (ticket.role(), self.word()) {
             (Role::Counted { generation: admitted_in, started }, Word::Pass { generation, .. })
                 if admitted_in == generation =>
             {
                 started
+            }
+            (Role::Counted { generation, started }, Word::Timesheet) => {
+                return self.write_end(generation, started, outcome, breaker);
             }
             (role, _) => return role == Role::Uncounted,
         };
@@ -121,12 +132,7 @@ impl<B> Gate<B> {
             Outcome::Failure => return false,
             Outcome::Ignored => lane.ignored.increment(),
         }
-        let limit = self.slower_than_micros.load(Relaxed);
-        if limit != u64::MAX
-            && outcome != Outcome::Ignored
-            && started.micros_until(self.now_or_later(clock)) > limit
-            && started.micros_until(clock.now()) > limit
-        {
+        if outcome != Outcome::Ignored && self.stopwatch.is_slow(started, breaker.clock()) {
             lane.slow.increment();
         }
         true
@@ -160,9 +166,15 @@ impl<B> Gate<B> {
         matches!(self.word(), Word::Pass { shed, .. } if !shed.is_some())
     }
 
-    /// Whether every call is going to the replica.
+    /// Whether the breaker is other than busy, and so may have no tick coming.
     pub fn is_off(&self) -> bool {
-        self.word() == Word::Ask
+        matches!(self.word(), Word::Ask | Word::Timesheet)
+    }
+
+    /// Takes the timesheet's entries, if it is open. It takes no more until the gate is next set.
+    pub fn close_timesheet(&self) -> impl Iterator<Item = Entry> {
+        let is_open = self.word() == Word::Timesheet && !self.process.has_forked();
+        is_open.then(|| self.timesheet.close()).into_iter().flatten()
     }
 
     /// Everything ever counted here.
@@ -174,22 +186,26 @@ impl<B> Gate<B> {
         let word = match allowance {
             Allowance::Ask => Word::Ask,
             Allowance::Reject(rejected) => Word::Reject(rejected),
-            Allowance::Pass { generation, shed, mix, started, slower_than, harmless_failures } => {
+            Allowance::Timesheet { generation, slower_than, is_exact, is_idle } => {
+                self.stopwatch.set(slower_than, is_exact);
+                self.timesheet.open(generation, !is_idle);
+                Word::Timesheet
+            }
+            Allowance::Pass {
+                generation,
+                shed,
+                mix,
+                next_tick,
+                is_exact,
+                slower_than,
+                harmless_failures,
+            } => {
+                self.stopwatch.set(slower_than, is_exact);
                 store_if_changed(&self.mix, mix.to_bits());
-                if let Some(started) = started {
-                    store_if_changed(&self.started, started.to_bits());
-                }
-                let micros = slower_than.map_or(u64::MAX, |limit| limit.as_micros() as u64);
-                store_if_changed(&self.slower_than_micros, micros);
-                let slack = started.and(slower_than).unwrap_or_default() / SLACK_PARTS;
-                store_if_changed(&self.slack_nanos, slack.as_nanos() as u64);
+                self.stopwatch.set_next_tick(next_tick);
                 self.harmless_failures
                     .store(harmless_failures.try_into().unwrap_or(i64::MAX), Relaxed);
-                Word::Pass {
-                    generation,
-                    shed,
-                    is_timed: started.is_none() || slower_than.is_some(),
-                }
+                Word::Pass { generation, shed, is_timed: is_exact || slower_than.is_some() }
             }
         };
         if self.is_shadow.load(Relaxed) != is_shadow {
@@ -198,25 +214,44 @@ impl<B> Gate<B> {
         store_if_changed(&self.word, word.pack());
     }
 
-    #[inline]
-    fn started(&self) -> Stamp {
-        Stamp::from_bits(self.started.load(Relaxed))
+    #[inline(never)]
+    fn write_start(&self, breaker: &B) -> Option<Ticket> {
+        let at = self.stopwatch.read(breaker.clock());
+        let generation = self.write(Entry { at, outcome: None }, None, breaker)?;
+        Some(Ticket::counted(generation).stamped(at))
+    }
+
+    #[inline(never)]
+    fn write_end(
+        &self,
+        admitted_in: Generation,
+        started: Stamp,
+        outcome: Outcome,
+        breaker: &B,
+    ) -> bool {
+        let at = self.stopwatch.read(breaker.clock());
+        // A fault may have to be sent at once.
+        let is_fault = outcome == Outcome::Failure || self.stopwatch.is_over_limit(started, at);
+        let entry = Entry { at, outcome: Some(outcome) };
+        !is_fault && self.write(entry, Some(admitted_in), breaker).is_some()
     }
 
     #[inline]
-    fn now_or_later(&self, clock: &dyn Clock) -> Duration {
-        clock.now_or_later(Duration::from_nanos(self.slack_nanos.load(Relaxed)))
+    fn write(
+        &self,
+        entry: Entry,
+        admitted_in: Option<Generation>,
+        breaker: &B,
+    ) -> Option<Generation> {
+        // In a child of `fork`, a thread that no longer exists may hold the timesheet's lock.
+        if self.process.has_forked() {
+            return None;
+        }
+        self.timesheet.write(entry, admitted_in, || breaker.rouse())
     }
 
     #[inline]
     fn word(&self) -> Word {
         Word::unpack(self.word.load(Acquire))
-    }
-}
-
-/// Even a store of an equal value would take the cache line from every reader.
-fn store_if_changed(atomic: &AtomicU64, value: u64) {
-    if atomic.load(Relaxed) != value {
-        atomic.store(value, Release);
     }
 }

@@ -1,11 +1,16 @@
 //! The part of an allowance that every call reads, in one word.
 
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
 use crate::replica::{Generation, Ticket};
 use crate::rules::{Refusal, Rejected, Shed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Word {
     Ask,
+    /// Go ahead, if the timesheet takes the entry.
+    Timesheet,
     /// Go ahead, unless shed. If `is_timed`, the call reads the clock for its start.
     Pass {
         generation: Generation,
@@ -23,6 +28,7 @@ const OPEN: u8 = 0x10;
 const PASS_IF: u8 = 0x20;
 const PROBING: u8 = 0x30;
 const FORCED: u8 = 0x40;
+const TIMESHEET: u8 = 0x50;
 
 const DETAIL_SHIFT: u32 = 8;
 const TIMED: u64 = 1 << 24;
@@ -32,6 +38,7 @@ impl Word {
     pub fn pack(self) -> u64 {
         match self {
             Self::Ask => ASK.into(),
+            Self::Timesheet => TIMESHEET.into(),
             Self::Pass { generation, shed: Shed::NONE, is_timed: false } => {
                 Ticket::counted(generation).unstamped_bits()
             }
@@ -57,6 +64,7 @@ impl Word {
         let reject = |refusal| Self::Reject(Rejected::new(refusal, bits >> DETAIL_SHIFT));
         match bits as u8 {
             ASK => Self::Ask,
+            TIMESHEET => Self::Timesheet,
             OPEN => reject(Refusal::Open),
             PROBING => reject(Refusal::Probing),
             FORCED => reject(Refusal::Forced),
@@ -72,6 +80,13 @@ impl Word {
     #[inline]
     pub fn plain_rejection(bits: u64) -> Option<Rejected> {
         (bits as u8 == OPEN).then_some(Rejected::new(Refusal::Open, bits >> DETAIL_SHIFT))
+    }
+}
+
+/// Even a store of an equal value would take the cache line from every reader.
+pub(super) fn store_if_changed(atomic: &AtomicU64, value: u64) {
+    if atomic.load(Relaxed) != value {
+        atomic.store(value, Release);
     }
 }
 
@@ -93,7 +108,7 @@ mod tests {
                 },
             );
         let tickets = [Ticket::retry(7), Ticket::pending(7), Ticket::UNCOUNTED, Ticket::probe(0)];
-        for word in rejections.into_iter().chain(passes).chain([Word::Ask]) {
+        for word in rejections.into_iter().chain(passes).chain([Word::Ask, Word::Timesheet]) {
             let bits = word.pack();
             assert_eq!(Word::unpack(bits), word);
             assert_eq!(Ticket::plain_from_bits(bits).is_some(), word == passes[0]);

@@ -186,7 +186,8 @@ pub(super) fn would_reject(
     time_left: Duration,
 ) -> Option<Rejected> {
     let call = Entry::FIRST.call(breaker, terms);
-    if let Err(rejected) = breaker.step(|replica, now| replica.handle_offer(call, now)) {
+    let ask_replica = || breaker.step(|replica, now| replica.handle_offer(call, now));
+    if let Err(rejected) = breaker.gate().offer(terms.priority).unwrap_or_else(ask_replica) {
         note_priority(breaker, terms.priority);
         return Some(rejected);
     }

@@ -88,6 +88,24 @@ fn a_member_that_would_reject_is_skipped_and_counts_no_rejection() {
 }
 
 #[test]
+fn a_member_that_has_been_skipped_is_ramped_up_when_it_is_back() {
+    let (world, group) = providers(&[WELL, WELL], "default.ramp = '4s'");
+    let call = async |_| group.call(IDEMPOTENT, Server::call).await.is_ok();
+    world.offer(500, ms(2), call);
+    world.servers[0].set(Mode::Dead);
+    world.offer(2500, ms(2), call);
+    world.servers[0].set(WELL);
+    while world.breaker(0).state() != State::Closed {
+        world.offer(50, ms(2), call);
+    }
+
+    let before = world.servers[0].hits();
+    assert_eq!(world.offer(1000, ms(2), call).errors, 0);
+    assert!((100..600).contains(&(world.servers[0].hits() - before)), "{:?}", world.hits());
+    assert_eq!(world.snapshot(0).counts.rejected, 0);
+}
+
+#[test]
 fn a_member_that_is_due_a_probe_gets_it() {
     let (world, group) = providers(&[Mode::Dead, WELL], "default.trip = { failure_count = 1 }");
     let answer = || world.clock.run(group.call(IDEMPOTENT, Server::call)).unwrap();

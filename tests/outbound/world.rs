@@ -13,14 +13,11 @@ use parking_lot::Mutex;
 use crate::support::ms;
 
 #[derive(Clone, Copy, Debug)]
-#[expect(dead_code)]
 pub enum Mode {
     /// It answers after this long.
     Takes(Duration),
     /// It answers after 8 to 14 ms, but after 500 ms in this share of its calls.
     Tail(f64),
-    /// It serves one call in this time, and queues the rest, even those whose callers have left.
-    Queues(Duration),
     /// It refuses connections.
     Dead,
     /// It takes the request, and fails after this long.
@@ -38,7 +35,6 @@ struct Shared {
     name: &'static str,
     clock: ManualClock,
     state: Mutex<(Mode, fastrand::Rng)>,
-    busy_until: Mutex<Duration>,
     hits: AtomicU64,
     ended: AtomicU64,
 }
@@ -46,17 +42,12 @@ struct Shared {
 impl Server {
     /// Answers with its name.
     pub async fn call(&self) -> io::Result<&'static str> {
-        let Shared { name, clock, state, busy_until, hits, ended } = &*self.0;
+        let Shared { name, clock, state, hits, ended } = &*self.0;
         hits.fetch_add(1, Relaxed);
         let (time, error) = match &mut *state.lock() {
             (Mode::Takes(time), _) => (*time, None),
             (Mode::Tail(share), rng) => {
                 (if rng.f64() < *share { ms(500) } else { ms(rng.u64(8..=14)) }, None)
-            }
-            (Mode::Queues(time), _) => {
-                let mut busy_until = busy_until.lock();
-                *busy_until = clock.now().max(*busy_until) + *time;
-                (*busy_until - clock.now(), None)
             }
             (Mode::Dead, _) => (ms(1), Some(io::ErrorKind::ConnectionRefused)),
             (Mode::Fails(time), _) => (*time, Some(io::ErrorKind::ConnectionReset)),
@@ -101,7 +92,6 @@ impl World {
                 name: ["a", "b", "c", "d", "e"][nth],
                 clock: clock.clone(),
                 state: Mutex::new((*mode, fastrand::Rng::with_seed(nth as u64))),
-                busy_until: Mutex::default(),
                 hits: 0.into(),
                 ended: 0.into(),
             }))

@@ -2,7 +2,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64};
 
-use super::lanes::Lanes;
+use super::lanes::{Lane, Lanes};
 use super::stopwatch::Stopwatch;
 use super::timesheet::Timesheet;
 use super::word::{Word, store_if_changed};
@@ -10,7 +10,7 @@ use crate::clock::{Clock, Process};
 use crate::fleet::anchor::ThreadAnchor;
 use crate::fleet::scope::CallScope;
 use crate::replica::{Allowance, Entry, Generation, Role, Stamp, Ticket};
-use crate::rules::{Counts, Decision, Mix, Outcome, Priority, Refusal, Rejected};
+use crate::rules::{Counts, Decision, Mix, Outcome, Priority, Refusal, Rejected, Shed};
 
 /// The breaker, as its gate sees it.
 pub(in crate::fleet) trait Gated {
@@ -91,9 +91,10 @@ impl<B: Gated> Gate<B> {
             Word::Reject(rejected) => rejected,
             Word::Pass { generation, shed, is_timed } => {
                 let lane = self.lanes.mine()?;
-                let nth = lane.admitted.get() + lane.rejected.get();
-                let own = shed.for_priority(priority, Mix::from_bits(self.mix.load(Relaxed)));
-                if !own.takes(nth) || self.scope().is_entered() || self.process.has_forked() {
+                if !self.sheds(shed, priority, lane)
+                    || self.scope().is_entered()
+                    || self.process.has_forked()
+                {
                     lane.admitted.increment();
                     let started = if is_timed {
                         self.stopwatch.read(breaker.clock())
@@ -108,6 +109,30 @@ impl<B: Gated> Gate<B> {
         };
         self.lanes.mine()?.rejected.increment();
         Some(self.unless_shadow(rejected))
+    }
+
+    /// Says what [`admit`](Self::admit) would, if that is plain. A call that it would reject is
+    /// counted as skipped, and any other not at all.
+    pub fn offer(&self, priority: Priority) -> Option<Result<(), Rejected>> {
+        if self.is_shadow.load(Relaxed) || self.process.has_forked() || self.scope().is_entered() {
+            return None;
+        }
+        let rejected = match self.word() {
+            Word::Reject(rejected) => rejected,
+            Word::Pass { shed, .. } if self.sheds(shed, priority, self.lanes.mine()?) => {
+                Decision::ask_again(shed.refusal())
+            }
+            Word::Pass { .. } => return Some(Ok(())),
+            _ => return None,
+        };
+        self.lanes.mine()?.skipped.increment();
+        Some(Err(rejected))
+    }
+
+    /// Whether the next call of this `lane` is among those that are shed.
+    fn sheds(&self, shed: Shed, priority: Priority, lane: &Lane<B>) -> bool {
+        let nth = lane.admitted.get() + lane.rejected.get() + lane.skipped.get();
+        shed.for_priority(priority, Mix::from_bits(self.mix.load(Relaxed))).takes(nth)
     }
 
     /// Counts an outcome, and says whether it could.

@@ -24,13 +24,15 @@ pub(super) struct Lane<B> {
     pub ignored: Counter,
     pub slow: Counter,
     pub rejected: Counter,
+    pub skipped: Counter,
     pub anchor: OnceLock<ThreadAnchor<B>>,
 }
 
 impl<B> Default for Lane<B> {
     fn default() -> Self {
-        let (admitted, succeeded, failed, ignored, slow, rejected, anchor) = Default::default();
-        Self { admitted, succeeded, failed, ignored, slow, rejected, anchor }
+        let (admitted, succeeded, failed, ignored, slow, rejected, skipped, anchor) =
+            Default::default();
+        Self { admitted, succeeded, failed, ignored, slow, rejected, skipped, anchor }
     }
 }
 
@@ -87,6 +89,7 @@ impl<B> Lanes<B> {
             totals.ignored += lane.ignored.get();
             totals.slow += lane.slow.get();
             totals.rejected += lane.rejected.get();
+            totals.skipped += lane.skipped.get();
         }
         // A call may end on another thread, and its end must not be seen without its admission.
         totals.admitted = lanes().map(|lane| lane.admitted.get()).sum();

@@ -24,6 +24,8 @@ pub(crate) struct Attempt {
     /// at once is then not timed.
     started: Option<Moment>,
     alarm: Option<Alarm>,
+    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    is_hurried: bool,
 }
 
 impl Attempt {
@@ -31,7 +33,7 @@ impl Attempt {
     #[cfg(feature = "tower")]
     #[inline(always)]
     pub fn only(admission: Admission, limits: &Limits) -> Self {
-        let mut attempt = Self { admission, started: None, alarm: None };
+        let mut attempt = Self { admission, started: None, alarm: None, is_hurried: false };
         if let Some(limit) = limits.time_limit(Duration::ZERO) {
             attempt.alarm = Some(Alarm::at(attempt.started().saturating_add(limit)));
         }
@@ -48,13 +50,20 @@ impl Attempt {
         let admission = Admission::first(breaker, limits, limits.deadline()).await?;
         let queued = if breaker.has_limits() { clock.now() - asked_at } else { Duration::ZERO };
         let deadline = limits.deadline.map(|deadline| deadline.saturating_sub(queued));
-        Ok(Self::only(admission, &Limits { deadline, ..*limits }))
+        let is_hurried = limits.time_limit(queued) < limits.time_limit(Duration::ZERO);
+        Ok(Self { is_hurried, ..Self::only(admission, &Limits { deadline, ..*limits }) })
+    }
+
+    /// Whether it is a call's only attempt, and a queue has used up part of its time.
+    #[cfg(feature = "tower")]
+    pub fn is_hurried(&self) -> bool {
+        self.is_hurried
     }
 
     #[inline(always)]
     pub(super) fn starting(now: Duration, limit: Option<Duration>, admission: Admission) -> Self {
         let alarm = limit.map(|limit| Alarm::at(now.saturating_add(limit)));
-        Self { admission, started: Some(now.into()), alarm }
+        Self { admission, started: Some(now.into()), alarm, is_hurried: false }
     }
 
     /// When it began, which is now if the clock has not been read yet.

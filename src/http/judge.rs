@@ -74,6 +74,11 @@ impl Judge {
         }
     }
 
+    /// Hears that a queue or another member has used up part of the attempt's time.
+    pub fn hurry(&mut self) {
+        self.is_impatient = true;
+    }
+
     /// Hears of a time limit of the caller's own, which will be the first to run out if it is
     /// shorter than the `usual` ones.
     #[cfg(feature = "http")]

@@ -45,8 +45,10 @@ use crate::rules::Rejected;
 /// ```
 ///
 /// The errors of other middleware do not count against the upstream. reqwest's own are passed on,
-/// with the query and any password taken out of their URL. `is_timeout` holds for any timeout. A request's extensions may hold a
-/// [`Scope`](super::Scope), a [`Deadline`](super::Deadline) and [`Streaming`](super::Streaming).
+/// with the query and any password taken out of their URL. `is_timeout` holds for any timeout.
+///
+/// A request's extensions may hold a [`Scope`](super::Scope), a [`Deadline`](super::Deadline),
+/// [`Streaming`](super::Streaming), a [`Priority`](crate::Priority) and a [`Cost`](crate::Cost).
 #[derive(Clone, Debug)]
 pub struct BreakerMiddleware {
     guard: Arc<Guard>,
@@ -156,6 +158,12 @@ impl Work for Attempts<'_, '_> {
         attempt.finish(&mut judgement).await;
         self.trace.end_attempt(error.status(), &judgement);
         (Err(error), self.if_repeatable(judgement))
+    }
+
+    fn aim(&mut self, _: usize, is_hurried: bool) {
+        if is_hurried {
+            self.judge.hurry();
+        }
     }
 
     fn retry_rejected(&mut self, rejected: Rejected) {

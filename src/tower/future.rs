@@ -190,6 +190,9 @@ where
                     Self::with_answer(Err(LayerError::Failed(error)), Some(attempt.finish(judged)))
                 }
                 Err(TimedOut(limit)) => {
+                    if attempt.is_hurried() {
+                        exchange.judge.hurry();
+                    }
                     *judged = exchange.judge.timeout(attempt.clock());
                     exchange.trace.end_attempt(None, judged);
                     Self::with_answer(exchange.timeout(limit), Some(attempt.finish(judged)))

@@ -135,6 +135,12 @@ where
         (answer, judgement)
     }
 
+    fn aim(&mut self, _: usize, is_hurried: bool) {
+        if is_hurried {
+            self.exchange.judge.hurry();
+        }
+    }
+
     fn retry_rejected(&mut self, rejected: Rejected) {
         self.exchange.trace.rejected(rejected);
     }

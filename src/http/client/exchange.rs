@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use reqwest::Request;
 use tracing::Instrument;
@@ -211,10 +210,10 @@ where
 
     fn aim(&mut self, member: usize, is_hurried: bool) {
         self.member = member;
-        let Destination { breaker, judge, limits } = self.destination();
+        let Destination { breaker, judge, .. } = self.destination();
         self.judge = judge.clone();
         if is_hurried {
-            self.judge.caller_waits_for(Duration::ZERO, limits);
+            self.judge.hurry();
         }
         // A request's span names its breaker and its server, so each member has one of its own.
         if let Some((endpoint, request)) =

@@ -1,5 +1,6 @@
 //! This worker's part of one limit.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,8 +78,12 @@ impl Pool {
     /// Goes on under `limit`, if that has the same pool, and says whether it has.
     pub fn resize(&mut self, limit: Limit) -> bool {
         let is_same = limit.pool() == self.name;
-        if is_same && std::mem::replace(&mut self.limit, limit).size() > limit.size() {
-            self.held = self.held.min(self.taken);
+        if is_same {
+            match limit.size().cmp(&std::mem::replace(&mut self.limit, limit).size()) {
+                Ordering::Less => self.held = self.held.min(self.taken),
+                Ordering::Equal => {}
+                Ordering::Greater => self.scarce_until = Duration::ZERO,
+            }
         }
         is_same
     }
@@ -320,8 +325,13 @@ impl Pool {
     /// Works out what follows from the balances that have just been read.
     fn learn(&mut self, workers: u64, now: Duration) {
         let (size, used) = (self.limit.size(), self.balances.used(now));
-        if used >= size - size / 20 {
-            self.scarce_until = now + SCARCE_FOR * Duration::from_millis(self.limit.span());
+        let full = size - size / 20;
+        if used >= full {
+            // What is only held may soon come back, so it says little about a long window.
+            let is_spent = self.balances.total(SPENT, now) >= full;
+            let span = if is_spent { self.limit.span() } else { self.limit.span().min(LEASE / 3) };
+            let until = now + SCARCE_FOR * Duration::from_millis(span);
+            self.scarce_until = self.scarce_until.max(until);
         }
         let spent = self.spending.total(Duration::ZERO, self.limit.spending(), now);
         let share = ration::share(spent.saturating_add(self.held), used, size, workers);

@@ -61,16 +61,22 @@ impl Spending {
     }
 
     fn apply_refunds(&mut self) {
-        self.refunds.retain(|&(charged_at, amount)| {
-            let index = self.items.partition_point(|item| item.latest < charged_at);
-            let Some(item) = self.items.get_mut(index) else { return false };
-            let amount = amount.min(item.amount);
-            match &mut item.stage {
-                Stage::Sent(_) => return true,
-                Stage::Booked { excess, .. } => *excess += amount,
-                Stage::Unsent => {}
+        self.refunds.retain_mut(|(charged_at, left)| {
+            let first = self.items.partition_point(|item| item.latest < *charged_at);
+            for item in self.items.range_mut(first..) {
+                let amount = item.amount.min(*left);
+                match &mut item.stage {
+                    Stage::Sent(_) => return true,
+                    Stage::Booked { excess, .. } => *excess += amount,
+                    Stage::Unsent => {}
+                }
+                item.amount -= amount;
+                *left -= amount;
+                // If an item ends at the very time of the charge, that may be in the next.
+                if *left == 0 || item.latest > *charged_at {
+                    break;
+                }
             }
-            item.amount -= amount;
             false
         });
     }

@@ -1,4 +1,4 @@
-//! Commands, the HTTP client, the middleware, the tower layers and the orders example.
+//! Commands, the HTTP client, the middleware, the tower layers and the examples.
 
 #[path = "../support/mod.rs"]
 mod support;
@@ -10,6 +10,7 @@ mod connections;
 mod endpoints;
 mod failover;
 mod front;
+mod gateway;
 mod grpc;
 mod hedging;
 mod interfaces;
@@ -18,6 +19,7 @@ mod middleware;
 mod nesting;
 mod orders;
 mod overload;
+mod quotas;
 mod redirects;
 mod retries;
 mod rig;

@@ -8,13 +8,16 @@ mod support;
 
 mod calls;
 mod crowd;
+mod customer;
 mod distance;
 mod http;
 mod layers;
+mod limits;
 mod meter;
 mod minimal;
 mod mixed;
 mod outages;
+mod quota;
 mod reach;
 mod replay;
 mod scale;
@@ -33,9 +36,11 @@ use support::redis::Redis;
 
 type Part = (&'static str, fn(&Redis));
 
-const PARTS: [Part; 16] = [
+const PARTS: [Part; 18] = [
     ("calls", calls::run),
     ("quiet", calls::quiet),
+    ("quota", quota::run),
+    ("limits", limits::run),
     ("layers", layers::run),
     ("http", http::run),
     ("strict", store::strict),
@@ -58,6 +63,9 @@ const PART_VARIABLE: &str = "FLEETBREAK_BENCH_PART";
 fn main() {
     if let Ok(url) = env::var(reach::LISTENER_VARIABLE) {
         return reach::listen(&url);
+    }
+    if let Ok(job) = env::var(customer::JOB_VARIABLE) {
+        return customer::serve(&job);
     }
     if let Ok(part) = env::var(PART_VARIABLE) {
         let (_, run) = PARTS.into_iter().find(|(name, _)| *name == part).unwrap();

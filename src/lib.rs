@@ -62,6 +62,8 @@ mod manual {
     struct Failover;
     #[doc = include_str!("../docs/http.md")]
     struct Http;
+    #[doc = include_str!("../docs/limits.md")]
+    struct Limits;
     #[doc = include_str!("../docs/monitoring.md")]
     struct Monitoring;
     #[doc = include_str!("../docs/operating.md")]

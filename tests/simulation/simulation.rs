@@ -11,6 +11,7 @@ mod wire;
 
 mod faults;
 mod incidents;
+mod limits;
 mod own_rules;
 mod pace;
 mod quiet;

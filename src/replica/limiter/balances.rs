@@ -43,6 +43,11 @@ impl Balances {
         self.total(SPENT, now).saturating_add(self.total(HELD, now))
     }
 
+    /// The same at the time when they were read.
+    pub fn used_as_read(&self) -> u64 {
+        self.used(self.read_at.unwrap_or_default().1)
+    }
+
     /// How long until no more than `level` counts as spent.
     pub fn time_to_fall_to(&self, level: u64, now: Duration) -> Millis {
         self.classes.get(&SPENT).map_or(0, |it| it.time_to_fall_to(level, self.store_time(now)))

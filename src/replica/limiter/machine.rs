@@ -257,7 +257,9 @@ impl Limiter {
     /// The next ask, if it is due. There is no other until it has had its reply or its error.
     pub fn poll_ask(&mut self, now: Duration) -> Option<Ask> {
         self.poll_timeout(now).filter(|due| *due <= now)?;
-        let mut ask = self.exchange.new_ask(self.pools.iter().any(|it| it.knows_entries(now)));
+        let knows_entries = self.roster.known_entries(now).next().is_some()
+            || self.pools.iter().any(|pool| pool.known_entries(now).next().is_some());
+        let mut ask = self.exchange.new_ask(knows_entries);
         if self.exchange.stage() == Stage::Restoring {
             ask.restored.extend(self.pools.iter().flat_map(|pool| pool.known_entries(now)));
             ask.restored.extend(self.roster.known_entries(now));

@@ -12,7 +12,7 @@ use super::limit::{LEASE, Limit};
 use super::rank::{self, AHEAD, LINES, Standing};
 use super::ration::{self, Ration};
 use super::spending::Spending;
-use crate::rules::{Millis, Priority};
+use crate::rules::{Millis, Priority, millis};
 use crate::store::grant::{Ask, Booking, Books, Entry, HELD, Need, SPENT, Want};
 
 /// A grant is not used in the last of its lease, in case the clocks run apart.
@@ -21,7 +21,7 @@ const USABLE_FOR: Duration = Duration::from_millis(LEASE - 500);
 const TURN: Duration = Duration::from_millis(200);
 /// A share, and the room kept for higher priorities, are this much over what was measured.
 const SHARE_SLACK: f64 = 1.05;
-const RESERVE_SLACK: f64 = 1.1;
+const RESERVE_SLACK: f64 = 1.2;
 /// That room is also for this many calls that come early by chance.
 const EARLY_CALLS: u64 = 5;
 /// For how many windows after a quota was last full it is taken to be scarce.
@@ -155,9 +155,11 @@ impl Pool {
         if wanted > 0.0 { (SHARE_SLACK * left / wanted).clamp(0.0, 1.0) } else { 1.0 }
     }
 
-    /// What the fleet's calls of `priority` would spend in a window, at their present rate.
+    /// What the fleet's calls of `priority` would spend in a window, at their rate when it was read.
     fn fleet_demand(&self, priority: Priority, now: Duration) -> f64 {
-        self.balances.total(rank::demand(priority), now) as f64 * demand::PARTS as f64
+        let age = self.balances.age(now).filter(|age| millis(*age) < self.limit.span());
+        self.balances.total(rank::demand(priority), now - age.unwrap_or_default()) as f64
+            * demand::PARTS as f64
     }
 
     fn demand_above(&self, priority: Priority, now: Duration) -> f64 {
@@ -219,11 +221,7 @@ impl Pool {
         }
     }
 
-    /// Whether anything that it last read still counts.
-    pub fn knows_entries(&self, now: Duration) -> bool {
-        self.balances.used(now) > 0
-    }
-
+    /// What it last read as spent or held, as far as that still counts.
     pub fn known_entries(&self, now: Duration) -> impl Iterator<Item = Entry> {
         self.balances.entries(&self.name, now)
     }

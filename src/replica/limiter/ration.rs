@@ -7,13 +7,19 @@ use super::limit::Limit;
 
 /// The share of a worker that has never learnt how many others there are, or not lately.
 const CAUTIOUS_SHARE: f64 = 0.1;
+/// The other workers may have been granted more for this long after the last reading.
+const UNSEEN: Duration = Duration::from_millis(150);
 
 /// The share of one of `workers` that has `own` of what is `used`: that, and an equal part of what
-/// nobody uses. A tenth is dealt out evenly, so that no share is nothing.
+/// nobody uses. A tenth is dealt out evenly, so that no share is nothing. A twentieth is held back,
+/// since each worker has read the books at another moment.
 pub(super) fn share(own: u64, used: u64, size: u64, workers: u64) -> f64 {
+    if workers == 1 {
+        return 1.0;
+    }
     let [own, unused, whole, workers] =
         [own.min(used), size.saturating_sub(used), size.max(used), workers].map(|it| it as f64);
-    0.9 * (own + unused / workers) / whole + 0.1 / workers
+    0.85 * (own + unused / workers) / whole + 0.1 / workers
 }
 
 /// A share of whatever the fleet had left when the store was lost, and of all that has lapsed since.
@@ -61,6 +67,7 @@ impl Ration {
             return wanted <= share_of(limit.size()).max(1);
         }
         let left = limit.size().saturating_sub(self.last_read.used(now));
+        let left = left.saturating_sub(self.unseen(limit, now));
         if amount <= share_of(limit.size()) {
             return wanted <= share_of(left);
         }
@@ -68,6 +75,16 @@ impl Ration {
         let (since, part) = self.saving;
         let saved = 1_000.0 * now.saturating_sub(since).as_secs_f64() / limit.span() as f64;
         used == 0 && amount <= left && saved >= windows * part
+    }
+
+    /// What the others have probably spent since the last reading, while that still counts.
+    fn unseen(&self, limit: Limit, now: Duration) -> u64 {
+        let window = Duration::from_millis(limit.spending().lasts);
+        if now >= self.since + window {
+            return 0;
+        }
+        let used_by_others = self.last_read.used_as_read() as f64 * (1.0 - self.share);
+        (used_by_others * UNSEEN.div_duration_f64(window)) as u64
     }
 
     pub fn note_spending(&mut self, now: Duration) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::judgement::{Judgement, Label};
 use super::nesting::{Inner, Outer, Seat};
 use crate::clock::Clock;
-use crate::fleet::{Breaker, Delivery, Entry, Note, Permit};
+use crate::fleet::{Approach, Breaker, Delivery, Note, Permit};
 use crate::policy::Limits;
 use crate::rules::{Outcome, Rejected};
 
@@ -70,7 +70,7 @@ impl Admission {
         limits: &Limits,
         time_left: Duration,
     ) -> Result<Self, Rejected> {
-        Self::ask(breaker, limits, Entry { time_left, ..Entry::FIRST }).await
+        Self::ask(breaker, limits, Approach { time_left, ..Approach::FIRST }).await
     }
 
     /// Asks for a later attempt, which spends the fleet's retry budget.
@@ -79,16 +79,20 @@ impl Admission {
         limits: &Limits,
         time_left: Duration,
     ) -> Result<Self, Rejected> {
-        Self::ask(breaker, limits, Entry { time_left, ..Entry::RETRY }).await
+        Self::ask(breaker, limits, Approach { time_left, ..Approach::RETRY }).await
     }
 
-    async fn ask(breaker: &Breaker, limits: &Limits, mut entry: Entry) -> Result<Self, Rejected> {
+    async fn ask(
+        breaker: &Breaker,
+        limits: &Limits,
+        mut approach: Approach,
+    ) -> Result<Self, Rejected> {
         let seat = Seat::take_now(breaker, limits)?;
         if let Some(inner) = &seat.as_inner {
-            entry.has_place = Some(inner.has_place());
-            entry.is_paid_for = !entry.is_retry && inner.is_first();
+            approach.has_place = Some(inner.has_place());
+            approach.is_paid_for = !approach.is_retry && inner.is_first();
         }
-        Ok(Self::new(breaker.acquire_as(entry).await?, seat, entry.is_retry))
+        Ok(Self::new(breaker.acquire_as(approach).await?, seat, approach.is_retry))
     }
 
     /// Until what this returns is dropped, calls on the same breaker are part of this one.

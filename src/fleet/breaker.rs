@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::admission::{self, Entry, TicketGuard};
+use super::admission::{self, Approach};
 use super::bulkhead::Bulkhead;
 use super::driver::Driven;
 use super::error::{CallError, Error};
@@ -13,6 +13,7 @@ use super::operate;
 use super::permit::{Delivery, Permit};
 use super::snapshot::Snapshot;
 use super::terms::{Cost, Terms};
+use super::ticket_guard::TicketGuard;
 use crate::clock::{Clock, block_on};
 use crate::policy::{Layer, Policy};
 use crate::replica::Order;
@@ -137,7 +138,7 @@ impl Breaker {
         async move {
             let ticket = match admission::try_admit(&self.inner, &self.terms) {
                 Some(decided) => decided?,
-                None => admission::admit_boxed(&self.inner, &self.terms, Entry::FIRST).await?,
+                None => admission::admit_boxed(&self.inner, &self.terms, Approach::FIRST).await?,
             };
             let mut guard = TicketGuard::new(&*self.inner, ticket);
             let result = match guard.scope() {
@@ -203,7 +204,7 @@ impl Breaker {
         async move {
             match self.try_acquire() {
                 Some(decided) => decided,
-                None => self.acquire_as(Entry::FIRST).await,
+                None => self.acquire_as(Approach::FIRST).await,
             }
         }
     }
@@ -232,7 +233,7 @@ impl Breaker {
     ///
     /// If the circuit rejects it or the budget is spent. Do not retry a rejection.
     pub async fn acquire_retry(&self) -> Result<Permit, Rejected> {
-        self.acquire_as(Entry::RETRY).await
+        self.acquire_as(Approach::RETRY).await
     }
 
     /// Whether it would turn a call away now, for a caller who can go elsewhere. If so, the call
@@ -272,8 +273,8 @@ impl Breaker {
     }
 
     /// Asks by the way that may wait.
-    pub(crate) async fn acquire_as(&self, entry: Entry) -> Result<Permit, Rejected> {
-        admission::admit_boxed(&self.inner, &self.terms, entry)
+    pub(crate) async fn acquire_as(&self, approach: Approach) -> Result<Permit, Rejected> {
+        admission::admit_boxed(&self.inner, &self.terms, approach)
             .await
             .map(|ticket| Permit::new(&self.inner, ticket))
     }

@@ -44,9 +44,11 @@ pub(crate) mod serialize;
 mod settings;
 mod snapshot;
 mod stack;
+mod store_wait;
 mod terms;
+mod ticket_guard;
 
-pub(crate) use admission::Entry;
+pub(crate) use admission::Approach;
 pub use breaker::Breaker;
 pub use builder::FleetBuilder;
 pub(crate) use bulkhead::{Bulkhead, Place};

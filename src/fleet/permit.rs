@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::admission::{self, PendingDelivery, TicketGuard};
+use super::admission;
 use super::bulkhead::Bulkhead;
 use super::driver::Driven;
 use super::extras::Note;
 use super::grants::Grant;
 use super::hold::Hold;
 use super::stack::Mark;
+use super::store_wait::PendingDelivery;
+use super::ticket_guard::TicketGuard;
 use crate::clock::{Clock, block_on};
 use crate::replica::Ticket;
 use crate::rules::Outcome;

@@ -188,7 +188,7 @@ impl<B: Gated> Gate<B> {
     /// Whether it would let any call through.
     #[inline]
     pub fn passes_all(&self) -> bool {
-        matches!(self.word(), Word::Pass { shed, .. } if !shed.is_some())
+        matches!(self.word(), Word::Timesheet | Word::Pass { shed: Shed::NONE, .. })
     }
 
     /// Whether the breaker is other than busy, and so may have no tick coming.

@@ -80,6 +80,12 @@ impl Grants {
         self.purse.spend(cost)
     }
 
+    /// Takes back what a call has just paid that way, since it has not gone through after all.
+    #[cold]
+    pub fn unspend(self: &Arc<Self>, cost: u64) {
+        self.step(|locked, now| locked.limiter.handle_refund(Charge::of(cost), now, now));
+    }
+
     /// Gets a call its `charge`, after a wait if it needs one.
     pub async fn claim(
         self: &Arc<Self>,
@@ -307,8 +313,16 @@ impl Receipt {
 
     pub fn correct(self, actual: u64) {
         if let Some(grants) = self.grants.upgrade() {
-            let charged = self.charge.cost;
-            grants.step(|locked, now| locked.limiter.handle_cost(charged, self.at, actual, now));
+            grants.step(|locked, now| match self.charge.cost.checked_sub(actual) {
+                Some(cost) => {
+                    locked.limiter.handle_refund(
+                        Charge { cost, ..Charge::default() },
+                        self.at,
+                        now,
+                    );
+                }
+                None => locked.limiter.handle_surcharge(actual - self.charge.cost, now),
+            });
         }
     }
 }

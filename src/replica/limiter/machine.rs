@@ -155,18 +155,20 @@ impl Limiter {
         }
     }
 
-    /// A call that was `charged` at `charged_at` has turned out to cost `actual`.
-    pub fn handle_cost(&mut self, charged: u64, charged_at: Duration, actual: u64, now: Duration) {
+    /// A call has not needed this much of what it spent at `charged_at`.
+    pub fn handle_refund(&mut self, charge: Charge, charged_at: Duration, now: Duration) {
+        self.used_at = now;
+        for pool in self.pools.iter_mut() {
+            pool.refund(charge, charged_at, now);
+        }
+    }
+
+    /// A call has turned out to cost `more` than it was charged.
+    pub fn handle_surcharge(&mut self, more: u64, now: Duration) {
         self.used_at = now;
         for pool in self.pools.iter_mut() {
             // More than a whole quota would block it no longer, and could overflow the books.
-            let cost = actual.abs_diff(charged).min(pool.limit().size());
-            let difference = Charge { cost, ..Charge::default() };
-            if actual < charged {
-                pool.refund(difference, charged_at, now);
-            } else {
-                pool.spend(difference, now);
-            }
+            pool.spend(Charge { cost: more.min(pool.limit().size()), ..Charge::default() }, now);
         }
     }
 

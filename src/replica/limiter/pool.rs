@@ -135,8 +135,12 @@ impl Pool {
         (lines.map(|class| self.balances.total(class, now)).fold(0, u64::saturating_add), own)
     }
 
-    /// How many workers like this one wait at `priority` or above.
+    /// How many workers like this one wait at `priority` or above. The more, the less often each looks.
     pub fn rivals(&self, priority: Priority, now: Duration) -> f64 {
+        if !self.limit.is_quota() && self.taken >= self.limit.size() {
+            // No other worker has anything to return.
+            return f64::INFINITY;
+        }
         let last = rank::line(priority, Standing::BeyondShare);
         let (all, own) = self.waiting_in(LINES.start..last + 1, now);
         if own == 0 { 1.0 } else { all as f64 / own as f64 }

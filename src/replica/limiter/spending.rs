@@ -54,7 +54,7 @@ impl Spending {
     /// Takes back `amount` of what a call was charged at `charged_at`.
     pub fn refund(&mut self, charged_at: Duration, amount: u64, term: Term, now: Duration) {
         // Taking it from later spending would free what has not lapsed.
-        if is_live(charged_at, term, now) {
+        if amount > 0 && is_live(charged_at, term, now) {
             self.refunds.push((charged_at, amount));
             self.apply_refunds();
         }

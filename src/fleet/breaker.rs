@@ -355,6 +355,12 @@ impl Breaker {
         operate::give(self.inner.breaker(), order, &self.inner.identity().author()).await
     }
 
+    /// The policy that the program has given it, without the fleet's settings.
+    #[cfg(feature = "http")]
+    pub(crate) fn code_policy(&self) -> Policy {
+        self.inner.layers().code()
+    }
+
     /// Whether a program that asks for this breaker with `policy` means this one.
     pub(super) fn accepts(&self, policy: &Policy) -> bool {
         self.inner.layers().accepts(policy) || self.policy() == *policy

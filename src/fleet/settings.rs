@@ -81,6 +81,11 @@ impl Layers {
         self.sources.try_lock().map(|sources| sources.policy())
     }
 
+    #[cfg(feature = "http")]
+    pub fn code(&self) -> Policy {
+        self.sources.lock().code.clone()
+    }
+
     /// Whether a program that asks for the breaker with `policy` means this one.
     pub fn accepts(&self, policy: &Policy) -> bool {
         let sources = self.sources.lock();

@@ -209,7 +209,9 @@ impl Guard {
             None => Ok(member),
             Some(Scope(scope)) => {
                 let name = format!("{}#{scope}", member.name());
-                Ok(self.fleet.get_or_make(&name, &self.policy)?.on(member.terms()))
+                let make =
+                    || self.fleet.get_or_make(&name, &member.code_policy().over(&self.policy));
+                Ok(self.fleet.get(&name).map_or_else(make, Ok)?.on(member.terms()))
             }
         }
     }

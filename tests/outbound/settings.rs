@@ -69,7 +69,7 @@ fn every_key_of_a_policy_is_a_key_of_a_table() {
         "trip": { "failure_count": 3 }, "window": { "fixed": "1m" }, "open_for": "7s",
         "max_open_for": "9s", "probes": 4, "successes_to_close": 5, "probe_timeout": "11s",
         "ramp": "1s", "outage_rule": false, "retry_budget": 0.3, "consistency": "strict", "shadow": true,
-        "throttle": false,
+        "throttle": false, "queue_for": "2s", "quota": { "limit": 5, "per": "1s" }, "concurrency": 2,
     });
     let keys = |it: &serde_json::Value| it.as_object().unwrap().len();
     let unknown = serde_json::from_value::<Policy>(json!({ "x": 1 })).unwrap_err().to_string();

@@ -1,6 +1,7 @@
 //! How well a fleet is protected, in virtual time. It prints the figures in docs/protection.md.
 
 mod model;
+mod picture;
 mod search;
 mod tables;
 mod timeline;
@@ -15,7 +16,8 @@ usage: cargo bench --bench protection -- [COMMAND]
   compare [TEXT]         every contender, in the cases whose names hold TEXT (the default)
   goals [TEXT]           fleetbreak alone, against the goals of those cases
   search [COUNT [SEED]]  look for harm in COUNT random scenarios (1000), from SEED (0) on
-  replay SEED|NAME       the timeline of one random scenario, or of one case";
+  replay SEED|NAME       the timeline of one random scenario, or of one case
+  picture                docs/brownout.svg, the README's picture";
 
 fn main() -> ExitCode {
     // Cargo adds `--bench`.
@@ -47,6 +49,7 @@ fn run(subject: Contender, args: &[&str]) -> Option<()> {
             println!("{story}\n");
             timeline::print(subject, &scenario, seed.unwrap_or(0));
         }
+        ["picture"] => picture::print(&named("Capacity 20%, queues")?.pop()?.scenario),
         _ => return None,
     }
     Some(())

@@ -6,7 +6,7 @@ use crate::model::cases::{Case, Goal};
 use crate::model::{Contender, Log, Measure, play};
 
 /// The rules were tuned on seeds under 1,000.
-const SEEDS: Range<u64> = 1000..1005;
+pub const SEEDS: Range<u64> = 1000..1005;
 
 const CONTENDERS: [(&str, Contender); 7] = [
     ("fleetbreak", Contender::Fleetbreak),

@@ -68,6 +68,8 @@ mod manual {
     struct Monitoring;
     #[doc = include_str!("../docs/operating.md")]
     struct Operating;
+    #[doc = include_str!("../docs/recipes.md")]
+    struct Recipes;
     #[doc = include_str!("../docs/redis.md")]
     struct Redis;
     #[doc = include_str!("../docs/settings.md")]

@@ -125,23 +125,33 @@ async fn admit(
     approach: Approach,
 ) -> Result<Ticket, Rejected> {
     let call = approach.call(breaker, terms);
-    let Some(grants) = breaker.grants().in_force() else { return ask_circuit(breaker, call).await };
-    let claim = async || {
+    let is_open = || {
+        let (state, _) = breaker.peek(|replica| replica.state(breaker.clock().now()));
+        matches!(state, State::Open | State::ForcedOpen)
+    };
+    // The circuit goes first where it is open, since nobody queues only to be rejected. It does too
+    // where no limit is known, since the store's reply may bring one that was set live.
+    let mut admitted = None;
+    if !breaker.grants().has_limits() || is_open() {
+        admitted = Some(TicketGuard::new(breaker, ask_circuit(breaker, call).await?));
+    }
+    let mut grant = None;
+    if let Some(grants) = breaker.grants().in_force() {
         let claimed =
             grants.claim(approach.charge(breaker, terms), terms.priority, approach.time_left).await;
-        claimed.inspect_err(|rejected| match rejected.refusal() {
-            Refusal::Concurrency => breaker.note(Note::OverConcurrency),
-            _ => breaker.note(Note::OverQuota),
-        })
+        grant = Some(claimed.inspect_err(|rejected| {
+            breaker.note(match rejected.refusal() {
+                Refusal::Concurrency => Note::OverConcurrency,
+                _ => Note::OverQuota,
+            });
+            drop(admitted.as_mut().map(|guard| guard.report(Outcome::Ignored)));
+        })?);
+    }
+    let ticket = match &mut admitted {
+        Some(guard) => guard.take(),
+        None => ask_circuit(breaker, call).await?,
     };
-    let (state, _) = breaker.peek(|replica| replica.state(breaker.clock().now()));
-    let (grant, ticket) = if matches!(state, State::Open | State::ForcedOpen) {
-        // Nobody queues only to be rejected. But the circuit may turn out to have closed.
-        let mut guard = TicketGuard::new(breaker, ask_circuit(breaker, call).await?);
-        (claim().await.inspect_err(|_| drop(guard.report(Outcome::Ignored)))?, guard.take())
-    } else {
-        (claim().await?, ask_circuit(breaker, call).await?)
-    };
+    let Some(grant) = grant else { return Ok(ticket) };
     let receipt = grant.spend();
     let ticket = if receipt.has_place() { ticket.with_place() } else { ticket };
     terms.cost.keep(receipt);

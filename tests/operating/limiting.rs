@@ -44,7 +44,8 @@ fn jobs_share_a_quota_whose_use_and_refusals_show_everywhere() {
 fn a_cap_of_one_keeps_jobs_from_overlapping() {
     let redis = Redis::start();
     let cli = Cli(&redis.url);
-    job(&cli, &["--policy", "concurrency = 1"], "true").success();
+    // Each job is a new process, which hears of a live limit only during its one call.
+    cli.run(&["set", "job", "--create", "concurrency = 1"]).success();
     let first = held_job(&cli, 0);
     let second = job(&cli, &[], "echo ran");
     assert_eq!((second.code, &*second.stdout), (Some(75), ""));

@@ -42,6 +42,8 @@ fn one_sick_worker_of_three_is_trouble_with_its_host() {
         cli.run(&["list", "--state", "troubled"]).stdout.contains(&warning)
     });
 
+    cli.start(&["watch"]).line_with(&format!("rates: closed; {warning}"));
+
     let mut rows = Vec::new();
     eventually("all are known", || {
         rows = cli.run(&["workers", "rates"]).success().lines().map(words).collect();

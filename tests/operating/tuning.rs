@@ -2,13 +2,15 @@
 
 use fleetbreak::{Fleet, Settings};
 use pollster::block_on;
+use serde_json::json;
 
 use crate::looking::words;
 use crate::running::job;
 use crate::support::redis::Redis;
 use crate::support::{PATIENCE, eventually};
 use crate::tools::cli::Cli;
-use crate::tools::{lasting, used, wait_until_listed};
+use crate::tools::web::{CLIENT, fetch};
+use crate::tools::{TOKEN, lasting, used, wait_until_listed};
 
 fn shown(cli: &Cli) -> Vec<String> {
     cli.run(&["show", "rates"]).success().lines().map(words).collect()
@@ -62,7 +64,7 @@ fn bad_settings_are_refused_by_name_and_nothing_is_stored() {
     cli.run(&["set", "rates"]).assert_error("give a breaker and its keys");
     cli.run(&["set", "rates", "probes = 2", "--shadow"]).assert_error("cannot be tried in shadow");
     cli.run(&["unset", "rates", "prbes"]).assert_error("not the name of a setting");
-    assert_eq!(cli.json(&["history", "rates"])["actions"], serde_json::json!([]));
+    assert_eq!(cli.json(&["history", "rates"])["actions"], json!([]));
 }
 
 #[test]
@@ -92,6 +94,26 @@ fn show_gives_a_shadow_policys_report_and_how_other_workers_differ() {
     assert_eq!(lines[title + 1], "probes = 7");
     assert!(lines.iter().any(|it| it.starts_with("the shadow policy would have")), "{lines:#?}");
     assert_eq!(cli.run(&["unset", "rates", "--shadow"]).success(), "rates: no live settings\n");
+}
+
+#[test]
+fn the_dashboard_sets_unsets_and_deletes_only_with_the_token_and_on_record() {
+    let redis = Redis::start();
+    let cli = Cli(&redis.url);
+    used(&redis.fleet(), "rates", 1, 0);
+    let (_dashboard, url) = cli.dashboard(&["--token", TOKEN]);
+    let send = |order, token| {
+        let form = json!({ "breaker": "rates", "order": order, "keys": "probes = 3", "by": "ana" });
+        fetch(CLIENT.post(format!("{url}orders")).bearer_auth(token).json(&form)).0
+    };
+    let probes = || cli.json(&["show", "rates"])["policy"]["probes"].take();
+
+    assert_eq!((send("set", "a guess"), send("delete", "a guess"), probes()), (401, 401, json!(1)));
+    assert_eq!((send("set", TOKEN), probes()), (200, json!(3)));
+    assert_eq!(cli.json(&["history", "rates"])["actions"][0]["by"], "ana (dashboard)");
+    assert_eq!((send("unset", TOKEN), probes()), (200, json!(1)));
+    assert_eq!(send("delete", TOKEN), 200);
+    assert_eq!(fetch(CLIENT.get(format!("{url}details?breaker=rates"))).0, 404);
 }
 
 #[test]

@@ -86,6 +86,7 @@ struct News {
     state: Option<State>,
     transition: Option<Transition>,
     throttle: Option<ThrottleCause>,
+    troubled_workers: Vec<(String, u32)>,
 }
 
 impl Log {
@@ -102,6 +103,11 @@ impl Log {
                 state: report.state(),
                 transition: it.transitions.last().cloned(),
                 throttle: it.throttling.map(|it| it.cause()),
+                troubled_workers: it
+                    .troubled_workers
+                    .iter()
+                    .map(|it| (it.host.clone(), it.pid))
+                    .collect(),
             };
             if told.get(&it.name) != Some(&news) {
                 self.tell(report)?;
@@ -115,10 +121,10 @@ impl Log {
         if self.json {
             return print_json(report);
         }
-        print(format_args!(
-            "{}  {}\n",
-            words::timestamp(SystemTime::now()),
-            words::one_line(report)
-        ))
+        let mut line = words::one_line(report);
+        if !report.snapshot().troubled_workers.is_empty() {
+            line = format!("{line}; {}", Cell::new(report.warnings().join("; ")));
+        }
+        print(format_args!("{}  {line}\n", words::timestamp(SystemTime::now())))
     }
 }

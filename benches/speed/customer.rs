@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::time::Duration;
 
-use fleetbreak::{Breaker, Fleet, Outcome, Policy, Priority, RedisStore};
+use fleetbreak::{Breaker, Fleet, Outcome, Policy, Priority, RedisStore, Refusal};
 use futures_util::future::join_all;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,8 @@ pub struct Tally {
     pub served: u64,
     /// Those that were admitted the first time that they were polled.
     pub at_once: u64,
+    /// Those that the throttle or the circuit turned away, and not a limit.
+    pub throttled: u64,
 }
 
 /// For each priority, the highest first.
@@ -78,7 +80,8 @@ impl Customer {
         writeln!(self.child.stdin.as_mut().unwrap()).unwrap();
     }
 
-    pub fn finish(mut self) -> Tallies {
+    /// Also gives how many of its requests to the store failed or were late.
+    pub fn finish(mut self) -> (Tallies, u64) {
         serde_json::from_str(&self.lines.next().unwrap().unwrap()).unwrap()
     }
 }
@@ -106,7 +109,7 @@ pub fn serve(job: &str) {
     let caller = Caller { breaker, http, url, began: Instant::now(), tallies: RefCell::default() };
     runtime().block_on(caller.meet(&job.demand, WARM_UP + job.lasts));
     pollster::block_on(fleet.shutdown());
-    println!("{}", serde_json::to_string(&caller.tallies).unwrap());
+    println!("{}", serde_json::json!([caller.tallies, fleet.health().store_errors]));
 }
 
 struct Caller {
@@ -156,6 +159,8 @@ impl Caller {
             Some(decided) => (decided, true),
             None => (asking.await, false),
         };
+        let is_limit = |refusal| matches!(refusal, Refusal::Quota | Refusal::Concurrency);
+        let is_throttled = decided.as_ref().is_err_and(|it| !is_limit(it.refusal()));
         let mut is_served = false;
         if let Ok(permit) = decided {
             let send = self.http.post(&self.url).send();
@@ -167,6 +172,7 @@ impl Caller {
             let tally = &mut self.tallies.borrow_mut()[priority];
             tally.offered += 1;
             tally.served += u64::from(is_served);
+            tally.throttled += u64::from(is_throttled);
             tally.at_once += u64::from(is_served && is_at_once);
         }
     }

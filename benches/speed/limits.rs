@@ -29,7 +29,16 @@ pub fn run(redis: &Redis) {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build();
     let bench = Bench { redis, vendors: runtime.unwrap() };
-    let columns = ["Case", "429s", "Result", "Scripts/s", "Redis CPU", "µs in a script"];
+    let columns = [
+        "Case",
+        "429s",
+        "Result",
+        "Throttled",
+        "Store errors",
+        "Scripts/s",
+        "Redis CPU",
+        "µs in a script",
+    ];
     table(&format!("{PROCESSES} processes whose calls wait for up to 250 ms"), &columns);
     bench.uneven_demand();
     bench.light_demand();
@@ -43,10 +52,11 @@ struct Bench<'a> {
     vendors: Runtime,
 }
 
-/// What happened after the warm-up. The 429s are those of the whole run.
+/// What happened after the warm-up. The 429s and the store errors are those of the whole run.
 struct Run {
     tallies: Vec<Tallies>,
     refused: u64,
+    store_errors: u64,
     tokens_a_second: f64,
     mean_streams: f64,
     redis: [Usage; 2],
@@ -91,12 +101,12 @@ impl Bench<'_> {
     }
 
     fn priorities(&self) {
-        const PLACES: u32 = 20;
-        let capped = f64::from(PLACES) / CALL_TIME.as_secs_f64();
-        let (plan, policy) = cap(PLACES);
+        let places = size(20) as u32;
+        let capped = f64::from(places) / CALL_TIME.as_secs_f64();
+        let (plan, policy) = cap(places);
         for (name, (capacity, plan, policy)) in [
             ("that quota".into(), quota()),
-            (format!("what {PLACES} places serve"), (capped, plan, policy)),
+            (format!("what {places} places serve"), (capped, plan, policy)),
         ] {
             let run = self.run(plan, policy, |_| Demand::Mixed(2.0 * capacity / PROCESSES as f64));
             let [high, normal, low] = [0, 1, 2].map(|priority| run.part(priority, |it| it.served));
@@ -136,13 +146,17 @@ impl Bench<'_> {
             streams.push(vendor.usage().open_streams);
             sleep(ms(1));
         }
+        let tokens = vendor.usage().tokens - tokens_before;
+        let tokens_a_second = tokens as f64 / began.elapsed().as_secs_f64();
+        let redis = [before, Usage::of(&self.redis.url)];
+        let (tallies, errors): (_, Vec<_>) = customers.into_iter().map(Customer::finish).unzip();
         Run {
-            tokens_a_second: (vendor.usage().tokens - tokens_before) as f64
-                / began.elapsed().as_secs_f64(),
-            redis: [before, Usage::of(&self.redis.url)],
-            mean_streams: streams.iter().sum::<u64>() as f64 / streams.len() as f64,
-            tallies: customers.into_iter().map(Customer::finish).collect(),
+            tallies,
             refused: vendor.usage().refused,
+            store_errors: errors.iter().sum(),
+            tokens_a_second,
+            mean_streams: streams.iter().sum::<u64>() as f64 / streams.len() as f64,
+            redis,
         }
     }
 
@@ -172,14 +186,14 @@ impl Run {
     }
 
     fn print(&self, case: &str, result: &str) {
-        let [before, after] = self.redis;
-        let (scripts, cpu) =
-            (after.scripts_a_second_since(before), after.cpu_percent_since(before));
-        let micros =
-            (after.script_micros - before.script_micros) / MEASURED.as_secs_f64() / scripts;
+        let Self { refused, store_errors, redis: [before, after], .. } = *self;
+        let throttled: u64 = self.tallies.iter().flatten().map(|it| it.throttled).sum();
+        let scripts = after.scripts_a_second_since(before);
+        let micros = (after.script_micros - before.script_micros) / MEASURED.as_secs_f64();
         println!(
-            "| {case} | {} | {result} | {scripts:.0} | {cpu:.1}% | {micros:.0} |",
-            self.refused
+            "| {case} | {refused} | {result} | {throttled} | {store_errors} | {scripts:.0} | {:.1}% | {:.0} |",
+            after.cpu_percent_since(before),
+            micros / scripts,
         );
     }
 }

@@ -46,11 +46,11 @@ impl Seat {
 
 impl Admission {
     #[inline(always)]
-    fn new(permit: Permit, seat: Seat, is_retry: bool) -> Self {
+    fn new(permit: Permit, seat: Seat, cost: u64, is_retry: bool) -> Self {
         if let Some(inner) = &seat.as_inner {
             inner.admitted(is_retry);
         }
-        Self { permit, seat, as_outer: Outer::default() }
+        Self { permit, seat, as_outer: Outer::costing(cost) }
     }
 
     /// Asks for a call's first attempt, if the answer is known without a wait.
@@ -59,7 +59,10 @@ impl Admission {
         match Seat::take(breaker, limits.max_concurrent) {
             // What the attempt around it has paid for must not be paid again.
             Ok(seat) if seat.as_inner.is_some() && breaker.has_limits() => None,
-            Ok(seat) => Some(breaker.try_acquire()?.map(|permit| Self::new(permit, seat, false))),
+            Ok(seat) => {
+                let cost = breaker.terms().cost.amount();
+                Some(breaker.try_acquire()?.map(|permit| Self::new(permit, seat, cost, false)))
+            }
             Err(rejected) => Some(Err(rejected)),
         }
     }
@@ -90,9 +93,10 @@ impl Admission {
         let seat = Seat::take_now(breaker, limits)?;
         if let Some(inner) = &seat.as_inner {
             approach.has_place = Some(inner.has_place());
-            approach.is_paid_for = !approach.is_retry && inner.is_first();
+            approach.paid = inner.paid().filter(|_| !approach.is_retry);
         }
-        Ok(Self::new(breaker.acquire_as(approach).await?, seat, approach.is_retry))
+        let cost = breaker.terms().cost.amount().max(approach.paid.unwrap_or(0));
+        Ok(Self::new(breaker.acquire_as(approach).await?, seat, cost, approach.is_retry))
     }
 
     /// Until what this returns is dropped, calls on the same breaker are part of this one.
@@ -186,7 +190,7 @@ impl Admission {
 
     /// For a late result of a call that has been reported already.
     pub fn resume(sequel: &crate::fleet::Sequel) -> Self {
-        Self::new(sequel.permit(), Seat::default(), false)
+        Self::new(sequel.permit(), Seat::default(), 0, false)
     }
 
     /// The reply has begun to flow. The rest of its time is neither slow nor load.

@@ -25,6 +25,7 @@ thread_local! {
 struct Running {
     bulkhead: usize,
     has_place: bool,
+    cost: u64,
 }
 
 impl Mark for Running {
@@ -57,17 +58,24 @@ struct Shared {
 }
 
 /// An attempt's side.
-#[derive(Default)]
 pub(super) struct Outer {
+    /// What it has paid of any quota.
+    cost: u64,
     /// Made by the first call inside, so that other attempts allocate nothing.
     shared: Option<Arc<Mutex<Shared>>>,
 }
 
 impl Outer {
+    #[inline(always)]
+    pub fn costing(cost: u64) -> Self {
+        Self { cost, shared: None }
+    }
+
     /// The running code is a step of the attempt until what this returns is dropped.
     #[inline(always)]
     pub fn enter(&mut self, bulkhead: &Bulkhead, has_place: bool) -> impl Sized + use<'_> {
-        Running { bulkhead: bulkhead.id(), has_place }.enter(Some(&mut self.shared))
+        Running { bulkhead: bulkhead.id(), has_place, cost: self.cost }
+            .enter(Some(&mut self.shared))
     }
 
     /// Whether the attempt is only a wrapper around one call.
@@ -123,6 +131,7 @@ impl Shared {
 pub(super) struct Inner {
     shared: Arc<Mutex<Shared>>,
     has_place: bool,
+    outer_cost: u64,
 }
 
 impl Inner {
@@ -137,7 +146,7 @@ impl Inner {
         let shared = Arc::clone(shared.get_or_insert_default());
         let has_place =
             attempt.has_place && !std::mem::replace(&mut shared.lock().is_place_lent, true);
-        Box::new(Self { shared, has_place })
+        Box::new(Self { shared, has_place, outer_cost: attempt.cost })
     }
 
     #[cold]
@@ -152,9 +161,9 @@ impl Inner {
         self.has_place
     }
 
-    /// Whether no call inside the attempt has been admitted yet.
-    pub fn is_first(&self) -> bool {
-        self.shared.lock().calls == 0
+    /// What the outer attempt has paid, until a call inside it has been admitted on that.
+    pub fn paid(&self) -> Option<u64> {
+        (self.shared.lock().calls == 0).then_some(self.outer_cost)
     }
 
     pub fn return_place(&mut self) {

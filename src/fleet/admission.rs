@@ -24,13 +24,13 @@ pub(crate) struct Approach {
     pub time_left: Duration,
     /// Whether it has the place of an attempt around it, if that is known.
     pub has_place: Option<bool>,
-    /// Whether an attempt around it has paid for one call.
-    pub is_paid_for: bool,
+    /// The cost of the call, if an attempt around it has paid for one.
+    pub paid: Option<u64>,
 }
 
 impl Approach {
     pub const FIRST: Self =
-        Self { is_retry: false, time_left: Duration::MAX, has_place: None, is_paid_for: false };
+        Self { is_retry: false, time_left: Duration::MAX, has_place: None, paid: None };
     pub const RETRY: Self = Self { is_retry: true, ..Self::FIRST };
 
     fn call(self, breaker: &BreakerInner, terms: &Terms) -> Call {
@@ -40,9 +40,9 @@ impl Approach {
 
     fn charge(self, breaker: &BreakerInner, terms: &Terms) -> Charge {
         let has_place = self.has_place.unwrap_or_else(|| breaker.gate().scope().is_entered());
-        let paid = u64::from(self.is_paid_for);
+        let (calls, cost) = self.paid.map_or((0, 0), |cost| (1, cost));
         let mut charge = Charge::of(terms.cost.amount());
-        charge -= Charge { calls: paid, cost: paid, places: has_place.into() };
+        charge -= Charge { calls, cost, places: has_place.into() };
         charge
     }
 }

@@ -41,12 +41,14 @@ impl Cost {
     /// not an estimate.
     pub fn correct(&self, actual: u64) {
         if let Some(receipt) = self.receipt.as_ref().and_then(|receipt| receipt.lock().take()) {
-            receipt.correct(actual);
+            // An attempt around the call may have paid a part, which stands.
+            let paid_around = self.amount - receipt.cost();
+            receipt.correct(actual.saturating_sub(paid_around));
         }
     }
 
     #[inline]
-    pub(super) fn amount(&self) -> u64 {
+    pub(crate) fn amount(&self) -> u64 {
         self.amount
     }
 
@@ -62,7 +64,11 @@ impl Cost {
 
     pub(super) fn keep(&self, receipt: Receipt) {
         if let Some(kept) = &self.receipt {
-            *kept.lock() = Some(receipt);
+            let mut kept = kept.lock();
+            // If an attempt around the call has paid it all, that may be this estimate's receipt.
+            if kept.is_none() || receipt.cost() > 0 || self.amount == 0 {
+                *kept = Some(receipt);
+            }
         }
     }
 }

@@ -296,6 +296,27 @@ async fn a_stream_keeps_its_place_until_it_ends_even_if_it_was_a_probe_or_inside
 }
 
 #[tokio::test]
+async fn a_command_around_a_call_on_the_same_breaker_pays_once_and_lends_its_place() {
+    for way in RETRYING.into_iter().chain([WebLayer, AnyLayer, GroupCall]) {
+        let (rig, upstream) = (rig(ONE_AT_ONCE), Upstream::start([status(200)]).await);
+        let run = async |outer: &Cost, inner: &Cost| {
+            let command = from_fn(NAME, || way.get(&rig, &upstream.url, inner)).cost(outer);
+            patiently(Commands::new(&rig.fleet).run(command)).await.unwrap();
+        };
+        let (usual, estimate) = (Cost::default(), Cost::estimate(30));
+        run(&usual, &usual).await;
+        assert_eq!(used(&rig).await, [1, 0], "{way:?}");
+        for (outer, inner, total) in
+            [(&estimate, &usual, 11), (&usual, &estimate, 21), (&estimate, &estimate, 31)]
+        {
+            run(outer, inner).await;
+            estimate.correct(10);
+            assert_eq!(used(&rig).await, [total, 0], "{way:?}: {inner:?} inside {outer:?}");
+        }
+    }
+}
+
+#[tokio::test]
 async fn no_call_inside_another_on_the_same_breaker_waits_for_that_ones_place() {
     for way in all() {
         let (rig, upstream) = (rig("concurrency = 1"), Upstream::start([status(200)]).await);

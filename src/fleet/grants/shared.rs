@@ -311,6 +311,10 @@ impl Receipt {
         self.charge.places > 0
     }
 
+    pub fn cost(&self) -> u64 {
+        self.charge.cost
+    }
+
     pub fn correct(self, actual: u64) {
         if let Some(grants) = self.grants.upgrade() {
             grants.step(|locked, now| match self.charge.cost.checked_sub(actual) {

@@ -93,7 +93,7 @@ impl Admission {
         let seat = Seat::take_now(breaker, limits)?;
         if let Some(inner) = &seat.as_inner {
             approach.has_place = Some(inner.has_place());
-            approach.paid = inner.paid().filter(|_| !approach.is_retry);
+            approach.paid = inner.take_payment().filter(|_| !approach.is_retry);
         }
         let cost = breaker.terms().cost.amount().max(approach.paid.unwrap_or(0));
         Ok(Self::new(breaker.acquire_as(approach).await?, seat, cost, approach.is_retry))

@@ -50,6 +50,7 @@ struct Shared {
     calls: u32,
     has_retried: bool,
     is_place_lent: bool,
+    is_payment_taken: bool,
     /// The attempt's seat and its place in the fleet, if it has ended while they were lent.
     left_behind: Option<(Seat, Option<Grant>)>,
     /// What the only call so far has made of its latest result.
@@ -161,9 +162,10 @@ impl Inner {
         self.has_place
     }
 
-    /// What the outer attempt has paid, until a call inside it has been admitted on that.
-    pub fn paid(&self) -> Option<u64> {
-        (self.shared.lock().calls == 0).then_some(self.outer_cost)
+    /// What the outer attempt has paid, for the first call inside it that asks.
+    pub fn take_payment(&self) -> Option<u64> {
+        (!std::mem::replace(&mut self.shared.lock().is_payment_taken, true))
+            .then_some(self.outer_cost)
     }
 
     pub fn return_place(&mut self) {

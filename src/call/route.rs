@@ -122,7 +122,8 @@ impl<'a> Route<'a> {
             }
         };
         // A wait for the store is the breaker's own, but a wait in a queue is part of the call.
-        if !self.target.breaker.has_limits() {
+        let members = self.tour.iter().flat_map(|tour| &tour.members);
+        if !members.chain([&self.target]).any(|target| target.breaker.has_limits()) {
             self.began = None;
         }
         work.aim(self.member(), self.is_hurried());
@@ -170,7 +171,10 @@ impl<'a> Route<'a> {
         // A hedge that has to queue would come too late, and take another call's turn.
         let (slow, no_wait) = (self.target, Duration::ZERO);
         self.end_tour_if(work.must_stay());
-        let other = self.tour.as_mut().and_then(|tour| tour.next_willing(no_wait, &mut None));
+        // A member that cannot take the hedge may still take the call later.
+        let mut ahead = self.tour.iter().flat_map(|tour| tour.ahead.iter().copied());
+        let other = ahead.find(|member| self.target_of(*member).would_reject(no_wait).is_none());
+        drop(ahead);
         let is_possible = other.is_some() || slow.would_reject(no_wait).is_none();
         if !is_possible || self.time_left().is_zero() || !slow.breaker.spend_on_hedge() {
             return None;

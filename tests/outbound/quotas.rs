@@ -317,6 +317,16 @@ async fn a_command_around_a_call_on_the_same_breaker_pays_once_and_lends_its_pla
 }
 
 #[tokio::test]
+async fn a_commands_payment_covers_only_one_of_the_calls_that_begin_together_inside_it() {
+    let rig = rig("quota = { limit = 100, per = '1h' }\nconsistency = 'strict'");
+    let commands = Commands::new(&rig.fleet);
+    let inner = || commands.run(from_fn(NAME, async || std::io::Result::Ok(()))).boxed();
+    let all = || futures_util::future::try_join_all((0..10).map(|_| inner()));
+    patiently(commands.run(from_fn(NAME, all))).await.unwrap();
+    assert_eq!(used(&rig).await, [10]);
+}
+
+#[tokio::test]
 async fn no_call_inside_another_on_the_same_breaker_waits_for_that_ones_place() {
     for way in all() {
         let (rig, upstream) = (rig("concurrency = 1"), Upstream::start([status(200)]).await);

@@ -96,6 +96,7 @@ impl Grants {
         let is_silent = !self.jobs.is_stopped() && self.jobs.client().is_silent(&self.name);
         let (tell, mut told) = oneshot::channel();
         let (answer, claim, since) = self.step(|locked, now| {
+            locked.limiter.handle_use(now);
             if is_silent {
                 locked.limiter.handle_silence(now);
             }
@@ -133,6 +134,7 @@ impl Grants {
     ) -> Result<(), Rejected> {
         self.step(|locked, now| {
             let claim = locked.claim(charge, priority, time_left);
+            locked.limiter.handle_use(now);
             locked.limiter.handle_offer(claim, now)
         })
     }

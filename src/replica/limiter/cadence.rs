@@ -97,6 +97,10 @@ impl Cadence {
         }
     }
 
+    pub fn end_idling(&mut self) {
+        self.link = self.link.after_idling();
+    }
+
     /// The store answers, but the next ask must come at once.
     pub fn follow_up(&mut self) {
         self.rest_until = Duration::ZERO;

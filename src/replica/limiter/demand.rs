@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::limit::Limit;
-use crate::rules::Priority;
+use crate::rules::{Account, Priority, millis};
 use crate::store::grant::Term;
 
 /// The fleet's demand is taken over this part of a quota's window, so that it is known before a
@@ -16,6 +16,8 @@ const SMOOTHING: f64 = 1.0;
 pub(super) struct Demand {
     /// For each priority, what the fleet has yet to hear of.
     unsent: [u64; Priority::ALL.len()],
+    /// And what it has heard of, on this worker's clock.
+    sent: [Account; Priority::ALL.len()],
     /// For each priority, a level that falls at the quota's own rate.
     levels: [f64; Priority::ALL.len()],
     /// Fading sums of the amounts, and of the calls.
@@ -73,6 +75,11 @@ impl Demand {
         self.fresh_calls > 0
     }
 
+    /// This worker's part of the fleet's demand at `priority`.
+    pub fn sent(&self, priority: Priority, now: Duration) -> u64 {
+        self.sent[priority.index()].total(millis(now))
+    }
+
     /// What a call has lately asked for.
     pub fn usual_amount(&self) -> u64 {
         (self.amount / self.calls.max(f64::MIN_POSITIVE)).round() as u64
@@ -91,7 +98,15 @@ impl Demand {
     }
 
     /// Takes what the fleet has yet to hear of.
-    pub fn send(&mut self) -> impl Iterator<Item = (Priority, u64)> + use<> {
+    pub fn send(
+        &mut self,
+        limit: Limit,
+        now: Duration,
+    ) -> impl Iterator<Item = (Priority, u64)> + use<> {
+        for (sent, amount) in self.sent.iter_mut().zip(self.unsent) {
+            sent.expire(millis(now));
+            sent.add(Self::term(limit).until(millis(now)), amount);
+        }
         self.fresh_amount = 0;
         self.fresh_calls = 0;
         Priority::ALL.into_iter().zip(std::mem::take(&mut self.unsent))

@@ -15,6 +15,8 @@ const LEASE_STEP: Millis = 500;
 const STEPS: Millis = 100;
 /// How often a worker in use asks, unless its quotas are long or short.
 const USUAL_PERIOD: Duration = Duration::from_millis(100);
+/// Short enough for what a worker holds to reach one that waits for a second.
+const LONGEST_PERIOD: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Limit {
@@ -85,7 +87,7 @@ impl Limit {
     /// How long a worker may sit on what it holds and what it has spent before it tells the store.
     pub(super) fn period(self) -> Duration {
         match self {
-            Self::Quota(quota) => (quota.per() / 10).min(Duration::from_millis(LEASE / 3)),
+            Self::Quota(quota) => (quota.per() / 10).min(LONGEST_PERIOD),
             Self::Concurrency(_) => USUAL_PERIOD,
         }
     }

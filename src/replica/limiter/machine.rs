@@ -71,6 +71,14 @@ impl Limiter {
         self.refuse_hopeless(self.turned_down, now);
     }
 
+    /// A call has come. A limiter that was idle has not been trying the store, so it finds out afresh.
+    pub fn handle_use(&mut self, now: Duration) {
+        if !self.is_in_use(now) && !self.exchange.is_in_flight() {
+            self.cadence.end_idling();
+        }
+        self.used_at = now;
+    }
+
     pub fn handle_call(&mut self, claim: Claim, now: Duration) -> Answer {
         let Claim { charge, priority, patience } = claim;
         if let Err(rejected) = self.handle_offer(claim, now) {
@@ -84,7 +92,7 @@ impl Limiter {
         if let Some(last) = self.queue.last_if_full() {
             self.refuse(last, now);
         }
-        if self.queue.would_lead(priority) {
+        if self.queue.would_lead(charge, priority) {
             self.cadence.hurry();
         }
         Answer::Wait(self.queue.push(charge, priority, now + patience, now))
@@ -93,16 +101,16 @@ impl Limiter {
     /// A call asks whether it would be turned away at once. If so, it counts as demand.
     pub fn handle_offer(&mut self, claim: Claim, now: Duration) -> Result<(), Rejected> {
         let Claim { charge, priority, patience } = claim;
-        self.used_at = now;
         if let Some(rejected) = self.pools.too_costly(charge) {
             return Err(rejected);
         }
         if self.can_serve_at_once(claim, now) {
             return Ok(());
         }
-        let (_, least) = self.pools.least_wait(charge + self.queue.ahead_of(priority), now);
+        let (_, least) = self.pools.least_wait(self.queue.up_to(charge, priority), now);
+        let likely = self.queue.likely_wait(priority, now).unwrap_or_default();
         let is_hopeless = least > millis(patience)
-            || self.queue.likely_wait(priority, now).is_some_and(|wait| wait > patience)
+            || (likely > patience && !self.queue.would_lead(charge, priority))
             || self.queue.last_if_full().is_some_and(|last| last.priority() >= priority)
             || (patience.is_zero() && !self.cadence.link().is_up());
         if !is_hopeless {
@@ -224,9 +232,6 @@ impl Limiter {
 
     /// Serves the calls that can be served. It comes last in every step.
     pub fn advance(&mut self, now: Duration) {
-        if self.cadence.is_settled(now) {
-            self.pools.iter_mut().for_each(Pool::end_ration);
-        }
         self.serve_waiters(|limiter, it| limiter.can_serve(it.charge, it.id.priority(), now), now);
     }
 }
@@ -243,15 +248,13 @@ impl Limiter {
             return Some(now);
         }
         if !link.is_up() {
-            let is_in_use = self.queue.first().is_some()
-                || self.pools.are_in_use()
-                || now < self.used_at + IDLE_AFTER;
-            return (is_in_use && !self.pools.is_empty()).then(|| self.cadence.rest_until());
+            return (self.is_in_use(now) && !self.pools.is_empty())
+                .then(|| self.cadence.rest_until());
         }
         let soon = self.cadence.soon();
         let for_calls = self.queue.first().map(|_| self.cadence.poll_at().max(soon));
-        let has_wanted_place = self.pools.iter().any(|pool| pool.has_wanted_place(now));
-        let for_others = has_wanted_place.then(|| soon.max(self.used_at + GRACE));
+        let has_wanted_spare = self.pools.iter().any(|pool| pool.has_wanted_spare(now));
+        let for_others = has_wanted_spare.then(|| soon.max(self.used_at + GRACE));
         let routine = self.pools.renewal(now).map(|period| self.cadence.after(period));
         [for_calls, for_others, routine].into_iter().flatten().min()
     }
@@ -290,6 +293,10 @@ impl Limiter {
 }
 
 impl Limiter {
+    fn is_in_use(&self, now: Duration) -> bool {
+        self.queue.first().is_some() || self.pools.are_in_use() || now < self.used_at + IDLE_AFTER
+    }
+
     fn count_demand(&mut self, Claim { charge, priority, .. }: Claim, now: Duration) {
         if self.pools.offer(charge, priority, now) {
             self.queue.earn(priority, self.pools.share_of_calls(priority, now));
@@ -309,7 +316,8 @@ impl Limiter {
     }
 
     fn can_serve_at_once(&self, Claim { charge, priority, .. }: Claim, now: Duration) -> bool {
-        self.queue.would_lead(priority) && self.can_serve(charge, priority, now)
+        let is_first = charge == Charge::default() || self.queue.would_lead(charge, priority);
+        is_first && self.can_serve(charge, priority, now)
     }
 
     fn serve(&mut self, charge: Charge, priority: Priority, now: Duration) {
@@ -327,7 +335,7 @@ impl Limiter {
     }
 
     fn rejection(&self, charge: Charge, priority: Priority, now: Duration) -> Rejected {
-        let (refusal, wait) = self.pools.least_wait(charge + self.queue.ahead_of(priority), now);
+        let (refusal, wait) = self.pools.least_wait(self.queue.up_to(charge, priority), now);
         self.pools.too_costly(charge).unwrap_or(Rejected::new(refusal, wait.max(millis(TICK))))
     }
 
@@ -374,19 +382,22 @@ impl Limiter {
 
     /// The store has carried out what was `sent`.
     fn take_in(&mut self, Sent { ask, mark, was_late }: &Sent, books: &Books, now: Duration) {
-        let was_up = self.cadence.link().is_up();
+        let mut spoke_for_calls = self.cadence.link().is_up();
         self.roster.read(ask, books, now);
         for pool in self.pools.iter_mut() {
             pool.read(ask, books, self.roster.workers(), now);
         }
         self.set_link(self.cadence.link().after_answer(*was_late), now);
+        for pool in self.pools.iter_mut().filter(|_| self.cadence.is_settled(now)) {
+            spoke_for_calls &= !pool.end_ration();
+        }
         // What the store has just granted is this worker's, whoever else waits.
         self.serve_waiters(|limiter, waiter| limiter.covers(waiter.charge, now), now);
 
         // If every want was granted, any calls that are left have yet to be spoken for.
         let mut wants = ask.wants.iter().zip(&books.granted).filter(|(it, _)| it.line.is_some());
         let had_wants = wants.clone().next().is_some();
-        if !was_up || (had_wants && wants.all(|(want, granted)| *granted >= want.calls)) {
+        if !spoke_for_calls || (had_wants && wants.all(|(want, granted)| *granted >= want.calls)) {
             return;
         }
         let earlier = std::mem::replace(&mut self.turned_down, *mark);

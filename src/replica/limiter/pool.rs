@@ -22,10 +22,10 @@ const TURN: Duration = Duration::from_millis(200);
 /// A share, and the room kept for higher priorities, are this much over what was measured.
 const SHARE_SLACK: f64 = 1.05;
 const RESERVE_SLACK: f64 = 1.2;
-/// That room is also for this many calls that come early by chance.
-const EARLY_CALLS: u64 = 5;
-/// For how many windows after a quota was last full it is taken to be scarce.
-const SCARCE_FOR: u32 = 4;
+/// That room is also for this many higher calls that come early by chance.
+const EARLY_CALLS: u64 = 8;
+/// How long a quota is taken to be scarce once what filled it has gone.
+const SCARCE_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(super) struct Pool {
@@ -40,6 +40,8 @@ pub(super) struct Pool {
     taken: u64,
     /// This worker's entries that the next ask replaces: what it holds, and its calls in line.
     standing: Vec<Entry>,
+    /// Whether it knew at the last ask that other workers wait.
+    has_heeded_line: bool,
     balances: Balances,
     spending: Spending,
     demand: Demand,
@@ -62,6 +64,7 @@ impl Pool {
             granted_at: Duration::ZERO,
             taken: limit.part_of(taken),
             standing: Vec::new(),
+            has_heeded_line: false,
             balances: Balances::default(),
             spending: Spending::default(),
             demand: Demand::default(),
@@ -118,9 +121,12 @@ impl Pool {
             || self.balances.used(now) > self.limit.size()
     }
 
-    /// Whether it has a place that another worker is waiting for.
-    pub fn has_wanted_place(&self, now: Duration) -> bool {
-        !self.limit.is_quota() && self.spare(now) > 0 && self.others_wait_in(LINES, now)
+    /// Whether it has something spare that another worker is waiting for. Quota that the store has
+    /// granted in spite of the line is not what that waits for.
+    pub fn has_wanted_spare(&self, now: Duration) -> bool {
+        self.spare(now) > 0
+            && self.others_wait_in(LINES, now)
+            && !(self.limit.is_quota() && self.has_heeded_line)
     }
 
     fn others_wait_in(&self, lines: Range<u8>, now: Duration) -> bool {
@@ -233,6 +239,7 @@ impl Pool {
     /// Adds all that the store has yet to hear to `ask`. If it `may_keep` a quota's spare, that
     /// stays usable while the ask is out. Returns a want for the calls to come, if it has one.
     pub fn write(&mut self, ask: &mut Ask, may_keep: bool, now: Duration) -> Option<Want> {
+        self.has_heeded_line = self.others_wait_in(LINES, now);
         let (limit, pool) = (self.limit, &self.name);
         let booking = |class, term, amount| Booking { pool: Arc::clone(pool), class, term, amount };
         ask.returned.append(&mut self.standing);
@@ -247,7 +254,7 @@ impl Pool {
             // Places that calls have had lately are kept while more calls run.
             Limit::Concurrency(_) => self.taken,
         };
-        let demand = self.demand.send().filter(|(_, amount)| *amount > 0);
+        let demand = self.demand.send(limit, now).filter(|(_, amount)| *amount > 0);
         ask.booked
             .extend(demand.map(|(it, sum)| booking(rank::demand(it), Demand::term(limit), sum)));
 
@@ -255,7 +262,7 @@ impl Pool {
         let ceiling = self
             .ceiling(Priority::Low, Standing::WithinShare, now)
             .min(limit.size() - limit.size().div_ceil(5));
-        let is_roomy = self.balances.used(now) <= ceiling && !self.others_wait_in(LINES, now);
+        let is_roomy = self.balances.used(now) <= ceiling && !self.has_heeded_line;
         let kept = if may_keep && is_roomy { self.spare(now).min(forecast) } else { 0 };
         self.held = self.taken + kept;
         self.asked_at = now;
@@ -285,13 +292,16 @@ impl Pool {
     fn ceiling(&self, priority: Priority, standing: Standing, now: Duration) -> u64 {
         let (size, span) = (self.limit.size(), self.limit.spending().lasts);
         let mut expected = RESERVE_SLACK * self.demand_above(priority, now);
+        let early_calls = if expected > 0.0 { EARLY_CALLS } else { 0 };
+        let for_chance = (early_calls * self.demand.usual_amount()).min(size / 20);
         if standing == Standing::BeyondShare && now < self.scarce_until {
-            expected = expected.max(size as f64);
+            let own = (self.demand.sent(priority, now) * demand::PARTS) as f64;
+            let of_others = (self.fleet_demand(priority, now) - own).max(0.0);
+            expected = expected.max((expected + RESERVE_SLACK * of_others).min(size as f64));
         }
         if expected == 0.0 {
             return size;
         }
-        let for_chance = (EARLY_CALLS * self.demand.usual_amount()).min(size / 20);
         let reserve = self.balances.room_for(expected / span as f64, span, now);
         size - reserve.saturating_add(for_chance).min(size * 3 / 5)
     }
@@ -331,8 +341,8 @@ impl Pool {
         if used >= full {
             // What is only held may soon come back, so it says little about a long window.
             let is_spent = self.balances.total(SPENT, now) >= full;
-            let span = if is_spent { self.limit.span() } else { self.limit.span().min(LEASE / 3) };
-            let until = now + SCARCE_FOR * Duration::from_millis(span);
+            let span = if is_spent { self.limit.span() } else { 0 };
+            let until = now + Duration::from_millis(span) + SCARCE_FOR;
             self.scarce_until = self.scarce_until.max(until);
         }
         let spent = self.spending.total(Duration::ZERO, self.limit.spending(), now);
@@ -362,8 +372,9 @@ impl Pool {
         self.ration.get_or_insert_with(|| Ration::new(share, self.balances.clone(), luck, now));
     }
 
-    pub fn end_ration(&mut self) {
-        self.ration = None;
+    /// Says whether it had one.
+    pub fn end_ration(&mut self) -> bool {
+        self.ration.take().is_some()
     }
 
     pub fn is_rationed(&self) -> bool {

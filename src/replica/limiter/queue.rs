@@ -16,6 +16,8 @@ const PACE_LASTS: Duration = Duration::from_secs(1);
 /// It sorts as the calls are served.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct WaiterId {
+    /// A call inside another has that one's place, so it must not wait behind those who want it.
+    needs_place: bool,
     priority_index: usize,
     serial: u64,
 }
@@ -81,14 +83,20 @@ impl Queue {
         self.waiters.keys().next_back().copied().filter(|_| self.waiters.len() >= MAX_WAITERS)
     }
 
-    /// Whether a call of `priority` would be the first.
-    pub fn would_lead(&self, priority: Priority) -> bool {
-        self.first().is_none_or(|first| first.id.priority() < priority)
+    /// Whether a new call would be the first.
+    pub fn would_lead(&self, charge: Charge, priority: Priority) -> bool {
+        self.first().is_none_or(|first| self.next_id(charge, priority) < first.id)
     }
 
-    /// What the calls ahead of a new one of `priority` need.
-    pub fn ahead_of(&self, priority: Priority) -> Charge {
-        self.lines[..=priority.index()].iter().fold(Charge::default(), |sum, it| sum + it.charge)
+    fn next_id(&self, charge: Charge, priority: Priority) -> WaiterId {
+        let (needs_place, priority_index) = (charge.places > 0, priority.index());
+        WaiterId { needs_place, priority_index, serial: self.last_serial + 1 }
+    }
+
+    /// What a new call needs, together with the calls ahead of it.
+    pub fn up_to(&self, charge: Charge, priority: Priority) -> Charge {
+        let ahead = if self.would_lead(charge, priority) { 0 } else { priority.index() + 1 };
+        self.lines[..ahead].iter().fold(charge, |sum, line| sum + line.charge)
     }
 
     /// How long a new call of `priority` would wait at the pace of its line, if that is known.
@@ -125,8 +133,8 @@ impl Queue {
         if self.waiters.is_empty() {
             self.moved_at = now;
         }
-        self.last_serial += 1;
-        let id = WaiterId { priority_index: priority.index(), serial: self.last_serial };
+        let id = self.next_id(charge, priority);
+        self.last_serial = id.serial;
         let line = &mut self.lines[id.priority_index];
         line.length += 1;
         line.charge += charge;

@@ -77,3 +77,16 @@ fn a_cap_and_a_quota_together_are_both_kept_and_neither_blocks_the_other() {
         assert!(calls.served().len() >= 900, "{}", calls.served().len());
     }
 }
+
+#[test]
+fn a_call_inside_another_does_not_queue_behind_those_who_want_its_place() {
+    let scene = Scene::new(Policy::builder().concurrency(1).quota(Quota::new(100, secs(1))), 1, 1);
+    let worker = &scene.workers[0];
+    let outer = worker.permit();
+    scene.start(0, Work::USUAL);
+    scene.rig.advance(ms(10));
+    let waited = worker
+        .time(|| worker.run(outer.scope(worker.breaker.call(async || Ok::<_, ()>(())))).unwrap());
+    worker.run(outer.success());
+    assert!(waited < ms(20) && scene.finish().part_served() == 1.0, "{waited:?}");
+}

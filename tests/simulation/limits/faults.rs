@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fleetbreak::{Policy, PolicyBuilder, Quota};
+use fleetbreak::{Policy, PolicyBuilder, Quota, Refusal};
 
 use super::scene::{Scene, Work};
 use crate::faults::chance::{between, one_of, seeds, tell};
@@ -145,4 +145,17 @@ fn without_the_store_each_worker_keeps_its_places_or_has_one() {
         assert!(most <= u64::from(places) + workers as u64, "seed {seed}: {most} of {places}");
         assert!(healed.most_at_once() == u64::from(places), "seed {seed}: {places}");
     }
+}
+
+#[test]
+fn a_worker_that_was_idle_when_the_store_returned_asks_it_again() {
+    let scene = Scene::new(Policy::builder().concurrency(1), 2, 1);
+    let [first, second] = [0, 1].map(|worker| &scene.workers[worker]);
+    set_lines(&scene, Fault::Refuses, ms(1));
+    assert_eq!((first.succeed(1), second.succeed(1)), (1, 1));
+    scene.rig.advance(secs(10));
+    set_lines(&scene, Fault::None, ms(1));
+    scene.rig.advance(secs(3_600));
+    let _running = first.permit();
+    assert_eq!(second.refusal(), Some(Refusal::Concurrency));
 }

@@ -125,3 +125,25 @@ fn a_worker_that_asks_again_in_a_loop_does_not_starve_a_polite_one() {
     let polite = scene.finish().only(|call| call.worker == 1).part_served();
     assert!(polite >= 0.5, "{polite}");
 }
+
+#[test]
+fn a_batch_may_use_an_hours_quota_although_that_ran_out_earlier() {
+    for workers in [1, 3] {
+        let scene = Scene::new(quota(1_000, secs(3_600)), workers, 1);
+        assert_eq!(scene.workers[0].succeed(1_100), 1_000);
+        scene.rig.advance(secs(3_700));
+        scene.offer(1.0, secs(880), || Work::USUAL);
+        assert_eq!(scene.finish().part_served(), 1.0);
+    }
+}
+
+#[test]
+fn what_one_worker_only_holds_reaches_another_in_time() {
+    let scene = Scene::new(quota(90_000, secs(60)).queue_for(secs(1)), 2, 1);
+    for nth in 0..12 {
+        scene.start(0, Work { cost: 2_500, ..Work::USUAL });
+        scene.rig.advance(ms(if nth < 11 { 100 } else { 10 }));
+    }
+    scene.start(1, Work { cost: 55_000, ..Work::USUAL });
+    assert_eq!(scene.finish().part_served(), 1.0);
+}

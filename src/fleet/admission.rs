@@ -1,8 +1,9 @@
 //! A call's way in: by the gate if it can, and else by the replica and perhaps the store.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Either, select};
 
 use super::extras::Note;
 use super::inner::BreakerInner;
@@ -15,6 +16,8 @@ use crate::replica::{Admission, Call, Ticket, Wait};
 use crate::rules::{Outcome, Priority, Refusal, Rejected, State};
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(3600);
+/// How often a call that queues looks whether the circuit has opened.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 /// How an attempt comes to ask.
 #[derive(Clone, Copy)]
@@ -125,20 +128,25 @@ async fn admit(
     approach: Approach,
 ) -> Result<Ticket, Rejected> {
     let call = approach.call(breaker, terms);
-    let is_open = || {
-        let (state, _) = breaker.peek(|replica| replica.state(breaker.clock().now()));
-        matches!(state, State::Open | State::ForcedOpen)
-    };
     // The circuit goes first where it is open, since nobody queues only to be rejected. It does too
     // where no limit is known, since the store's reply may bring one that was set live.
     let mut admitted = None;
-    if !breaker.grants().has_limits() || is_open() {
+    if !breaker.grants().has_limits() || is_open(breaker) {
         admitted = Some(TicketGuard::new(breaker, ask_circuit(breaker, call).await?));
     }
     let mut grant = None;
     if let Some(grants) = breaker.grants().in_force() {
-        let claimed =
-            grants.claim(approach.charge(breaker, terms), terms.priority, approach.time_left).await;
+        let charge = approach.charge(breaker, terms);
+        let claim = pin!(grants.claim(charge, terms.priority, approach.time_left));
+        let claimed = match select(claim, pin!(queue_until_open(breaker))).await {
+            Either::Left((claimed, _)) => claimed,
+            Either::Right(((), claim)) => {
+                if admitted.is_none() {
+                    admitted = Some(TicketGuard::new(breaker, ask_circuit(breaker, call).await?));
+                }
+                claim.await
+            }
+        };
         grant = Some(claimed.inspect_err(|rejected| {
             breaker.note(match rejected.refusal() {
                 Refusal::Concurrency => Note::OverConcurrency,
@@ -156,6 +164,22 @@ async fn admit(
     let ticket = if receipt.has_place() { ticket.with_place() } else { ticket };
     terms.cost.keep(receipt);
     Ok(ticket)
+}
+
+fn is_open(breaker: &BreakerInner) -> bool {
+    let (state, _) = breaker.peek(|replica| replica.state(breaker.clock().now()));
+    matches!(state, State::Open | State::ForcedOpen)
+}
+
+/// What a call does while it queues. Being counted has even a new worker hear from the fleet.
+async fn queue_until_open(breaker: &BreakerInner) {
+    breaker.note(Note::Queued);
+    loop {
+        breaker.clock().sleep_until(breaker.clock().now() + LOOK_EVERY).await;
+        if is_open(breaker) {
+            return;
+        }
+    }
 }
 
 /// Has the gate or the replica decide, after one wait for the store if that is needed.

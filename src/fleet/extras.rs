@@ -21,12 +21,14 @@ pub(crate) enum Note {
     OverQuota,
     /// The fleet's cap on concurrency did.
     OverConcurrency,
+    /// The call has had to wait for a quota or a place.
+    Queued,
     HighPriority,
     LowPriority,
 }
 
 impl Note {
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::TimedOut,
         Self::BulkheadFull,
         Self::FallbackSucceeded,
@@ -35,6 +37,7 @@ impl Note {
         Self::Overloaded,
         Self::OverQuota,
         Self::OverConcurrency,
+        Self::Queued,
         Self::HighPriority,
         Self::LowPriority,
     ];
@@ -50,6 +53,7 @@ impl Note {
             Self::Overloaded => "overloaded",
             Self::OverQuota => "over_quota",
             Self::OverConcurrency => "over_concurrency",
+            Self::Queued => "queued",
             Self::HighPriority => Mix::COUNTERS[0],
             Self::LowPriority => Mix::COUNTERS[1],
         }

@@ -65,7 +65,7 @@ impl Account {
             room = room.max(flow * wait as f64 - lapsed);
             lapsed += amount as f64;
         }
-        room.ceil() as u64
+        room.round() as u64
     }
 }
 

@@ -99,7 +99,10 @@ impl Write for Author {
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.announce(|| write!(f, "{}; try again in {:?}", self.refusal(), self.retry_after()))
+        self.announce(|| match self.refusal() {
+            refusal @ Refusal::TooCostly => refusal.fmt(f),
+            refusal => write!(f, "{refusal}; try again in {:?}", self.retry_after()),
+        })
     }
 }
 

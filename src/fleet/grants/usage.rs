@@ -22,6 +22,9 @@ pub struct LimitUse {
     pub limit: u64,
     /// What has been spent in the quota's window, or the places that workers hold.
     pub used: u64,
+    /// The part of a quota that workers hold for calls to come, or held when they were killed. No
+    /// other worker can spend it. For the cap it is 0.
+    pub held: u64,
     /// What the calls that are waiting their turn would add to that.
     pub waiting: u64,
 }
@@ -34,11 +37,12 @@ impl LimitUse {
             let counted = live.filter(|entry| classes.contains(&entry.class));
             counted.map(|entry| entry.amount).fold(0, u64::saturating_add)
         };
-        let (quota, class) = match limit {
-            Limit::Quota(quota) => (Some(quota), SPENT),
-            Limit::Concurrency(_) => (None, HELD),
+        let [spent, held] = [SPENT, HELD].map(|class| total(class..class + 1));
+        let (quota, used, held) = match limit {
+            Limit::Quota(quota) => (Some(quota), spent, held),
+            Limit::Concurrency(_) => (None, held, 0),
         };
-        Self { quota, limit: limit.size(), used: total(class..class + 1), waiting: total(LINES) }
+        Self { quota, limit: limit.size(), used, held, waiting: total(LINES) }
     }
 }
 

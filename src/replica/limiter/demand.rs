@@ -20,6 +20,8 @@ pub(super) struct Demand {
     sent: [Account; Priority::ALL.len()],
     /// For each priority, a level that falls at the quota's own rate.
     levels: [f64; Priority::ALL.len()],
+    /// For each priority, when a call last went uncounted.
+    uncounted_at: [Option<Duration>; Priority::ALL.len()],
     /// Fading sums of the amounts, and of the calls.
     amount: f64,
     calls: f64,
@@ -30,9 +32,15 @@ pub(super) struct Demand {
 }
 
 impl Demand {
+    /// Demand stays on the books for a window, so that a priority whose calls are rare is known.
     pub fn term(limit: Limit) -> Term {
-        let lasts = limit.span() / PARTS;
-        Term::new(lasts - lasts / 20, (lasts / 10).max(1))
+        let step = (limit.span() / 20).max(1);
+        Term::new(limit.span() - step / 2, step)
+    }
+
+    /// The time at which only the demand of the last part of the window before `now` still counts.
+    pub fn only_recent(limit: Limit, now: Duration) -> Duration {
+        now + Duration::from_millis(limit.span() - limit.span() / PARTS)
     }
 
     /// Notes `calls` that ask for `amount` in all, and says whether the fleet will count them. It
@@ -58,8 +66,15 @@ impl Demand {
         if is_counted {
             *level += amount as f64;
             *unsent = unsent.saturating_add(amount);
+        } else {
+            self.uncounted_at[priority.index()] = Some(now);
         }
         is_counted
+    }
+
+    /// Whether this worker has just asked for more at `priority` than the fleet counts.
+    pub fn has_uncounted(&self, priority: Priority, limit: Limit, now: Duration) -> bool {
+        self.uncounted_at[priority.index()].is_some_and(|at| now < at + limit.period())
     }
 
     fn fade(&mut self, limit: Limit, now: Duration) {
@@ -76,8 +91,8 @@ impl Demand {
     }
 
     /// This worker's part of the fleet's demand at `priority`.
-    pub fn sent(&self, priority: Priority, now: Duration) -> u64 {
-        self.sent[priority.index()].total(millis(now))
+    pub fn sent(&self, priority: Priority, limit: Limit, now: Duration) -> u64 {
+        self.sent[priority.index()].total(millis(Self::only_recent(limit, now)))
     }
 
     /// What a call has lately asked for.

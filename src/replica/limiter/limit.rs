@@ -13,6 +13,7 @@ pub(super) const LEASE: Millis = 3_000;
 const LEASE_STEP: Millis = 500;
 /// A quota's entries lapse at this many times in its period.
 const STEPS: Millis = 100;
+const FINE_STEP: Millis = 10;
 /// How often a worker in use asks, unless its quotas are long or short.
 const USUAL_PERIOD: Duration = Duration::from_millis(100);
 /// Short enough for what a worker holds to reach one that waits for a second.
@@ -74,14 +75,26 @@ impl Limit {
     /// How long spending counts. That is a little over the window, since one call may take longer
     /// to reach the vendor than a later one does.
     pub(super) fn spending(self) -> Term {
-        let margin = (self.span() / 50).clamp(20, 2_000);
-        Term::new(self.span() + margin, (self.span() / STEPS).max(1))
+        let margin = (self.span() / 50).clamp(20, 500);
+        let step = (self.span() / STEPS).max(1);
+        // A small quota has few entries however precise they are.
+        Term::new(
+            self.span() + margin,
+            if self.size() <= STEPS { step.min(FINE_STEP) } else { step },
+        )
     }
 
     /// How long a grant counts: as if it were spent at the end of its lease.
     pub(super) fn holding(self) -> Term {
         let Term { lasts, step, .. } = self.spending();
         Term::new(LEASE + lasts, step.max(LEASE_STEP))
+    }
+
+    /// The most that a worker holds for calls to come, which a sudden exit would waste: what the
+    /// whole limit allows in three periods, and at least a hundredth of it.
+    pub(super) fn most_held_ahead(self) -> u64 {
+        let periods = (self.span() / millis(self.period()).max(1)).clamp(3, 300);
+        (3 * self.size()).div_ceil(periods)
     }
 
     /// How long a worker may sit on what it holds and what it has spent before it tells the store.

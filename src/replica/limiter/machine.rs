@@ -316,7 +316,7 @@ impl Limiter {
     }
 
     fn can_serve_at_once(&self, Claim { charge, priority, .. }: Claim, now: Duration) -> bool {
-        let is_first = charge == Charge::default() || self.queue.would_lead(charge, priority);
+        let is_first = self.pools.ignore(charge) || self.queue.would_lead(charge, priority);
         is_first && self.can_serve(charge, priority, now)
     }
 
@@ -336,7 +336,9 @@ impl Limiter {
 
     fn rejection(&self, charge: Charge, priority: Priority, now: Duration) -> Rejected {
         let (refusal, wait) = self.pools.least_wait(self.queue.up_to(charge, priority), now);
-        self.pools.too_costly(charge).unwrap_or(Rejected::new(refusal, wait.max(millis(TICK))))
+        let waits = self.pools.iter().map(|pool| pool.time_to_ceiling(charge, priority, now));
+        let wait = waits.chain([wait]).fold(millis(TICK), u64::max);
+        self.pools.too_costly(charge).unwrap_or(Rejected::new(refusal, wait))
     }
 
     fn refuse(&mut self, id: WaiterId, now: Duration) {
@@ -403,7 +405,7 @@ impl Limiter {
         let earlier = std::mem::replace(&mut self.turned_down, *mark);
         self.refuse_hopeless(earlier, now);
         if let Some(first) = self.queue.first().filter(|first| first.id.came_by(*mark)) {
-            let rivals = self.pools.iter().map(|pool| pool.rivals(first.id.priority(), now));
+            let rivals = self.pools.iter().map(|pool| pool.rivals(now));
             let wait = Duration::from_millis(self.pools.least_wait(first.charge, now).1);
             self.cadence.fell_short(rivals.fold(1.0, f64::max), wait, self.rng.f64(), now);
         }

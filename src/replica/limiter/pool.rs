@@ -24,6 +24,8 @@ const SHARE_SLACK: f64 = 1.05;
 const RESERVE_SLACK: f64 = 1.2;
 /// That room is also for this many higher calls that come early by chance.
 const EARLY_CALLS: u64 = 8;
+/// How far ahead a call beyond its share leaves room for other workers' calls.
+const FAIR_FOR: Millis = 5_000;
 /// How long a quota is taken to be scarce once what filled it has gone.
 const SCARCE_FOR: Duration = Duration::from_secs(3);
 
@@ -116,7 +118,7 @@ impl Pool {
             return false;
         }
         let has_turn = now < self.granted_at + TURN;
-        let standing = if has_turn { Standing::Starved } else { Standing::WithinShare };
+        let standing = if has_turn { Standing::FIRST } else { Standing::WithinShare };
         self.others_wait_in(LINES.start..rank::line(priority, standing), now)
             || self.balances.used(now) > self.limit.size()
     }
@@ -141,15 +143,16 @@ impl Pool {
         (lines.map(|class| self.balances.total(class, now)).fold(0, u64::saturating_add), own)
     }
 
-    /// How many workers like this one wait at `priority` or above. The more, the less often each looks.
-    pub fn rivals(&self, priority: Priority, now: Duration) -> f64 {
+    /// How many workers like this one wait in its first line or an earlier one. The more, the less often each looks.
+    pub fn rivals(&self, now: Duration) -> f64 {
         if !self.limit.is_quota() && self.taken >= self.limit.size() {
             // No other worker has anything to return.
             return f64::INFINITY;
         }
-        let last = rank::line(priority, Standing::BeyondShare);
-        let (all, own) = self.waiting_in(LINES.start..last + 1, now);
-        if own == 0 { 1.0 } else { all as f64 / own as f64 }
+        let own_lines = self.standing.iter().map(|it| it.class).filter(|it| LINES.contains(it));
+        let Some(first) = own_lines.min() else { return 1.0 };
+        let (all, own) = self.waiting_in(LINES.start..first + 1, now);
+        all as f64 / own as f64
     }
 
     /// Notes calls that ask for `charge`, and says whether they earn their worker a share.
@@ -165,15 +168,26 @@ impl Pool {
         if wanted > 0.0 { (SHARE_SLACK * left / wanted).clamp(0.0, 1.0) } else { 1.0 }
     }
 
+    /// Whether there is room for all the calls of `priority`, this worker's uncounted ones included.
+    pub fn has_room(&self, priority: Priority, now: Duration) -> bool {
+        self.share_of_calls(priority, now) >= 1.0
+            && !self.demand.has_uncounted(priority, self.limit, now)
+    }
+
     /// What the fleet's calls of `priority` would spend in a window, at their rate when it was read.
     fn fleet_demand(&self, priority: Priority, now: Duration) -> f64 {
         let age = self.balances.age(now).filter(|age| millis(*age) < self.limit.span());
-        self.balances.total(rank::demand(priority), now - age.unwrap_or_default()) as f64
-            * demand::PARTS as f64
+        let at = Demand::only_recent(self.limit, now - age.unwrap_or_default());
+        self.balances.total(rank::demand(priority), at) as f64 * demand::PARTS as f64
     }
 
     fn demand_above(&self, priority: Priority, now: Duration) -> f64 {
-        Priority::ALL[..priority.index()].iter().map(|it| self.fleet_demand(*it, now)).sum()
+        // While calls keep coming, a lull is more likely to be chance than the whole window is.
+        let expected = |higher: &Priority| match self.fleet_demand(*higher, now) {
+            0.0 => 0.0,
+            recent => recent.max(self.balances.total(rank::demand(*higher), now) as f64),
+        };
+        Priority::ALL[..priority.index()].iter().map(expected).sum()
     }
 
     /// The least time until there is room for `charge`, by a reading that is recent.
@@ -250,7 +264,7 @@ impl Pool {
         ask.booked.extend(spent.map(|(term, amount)| booking(SPENT, term, amount)));
 
         let forecast = match limit {
-            Limit::Quota(_) => self.demand.forecast(limit, now),
+            Limit::Quota(_) => self.demand.forecast(limit, now).min(limit.most_held_ahead()),
             // Places that calls have had lately are kept while more calls run.
             Limit::Concurrency(_) => self.taken,
         };
@@ -291,19 +305,30 @@ impl Pool {
     /// burst of those may be all that there is.
     fn ceiling(&self, priority: Priority, standing: Standing, now: Duration) -> u64 {
         let (size, span) = (self.limit.size(), self.limit.spending().lasts);
-        let mut expected = RESERVE_SLACK * self.demand_above(priority, now);
-        let early_calls = if expected > 0.0 { EARLY_CALLS } else { 0 };
-        let for_chance = (early_calls * self.demand.usual_amount()).min(size / 20);
+        let room_for = |demand: f64, time| match RESERVE_SLACK * demand {
+            0.0 => 0,
+            demand => self.balances.room_for(demand / span as f64, time, now),
+        };
+        let above = self.demand_above(priority, now);
+        let mut higher = Priority::ALL[..priority.index()].iter().map(|it| rank::demand(*it));
+        let has_higher = higher.any(|class| self.balances.total(class, now) > 0);
+        let for_chance = u64::from(has_higher) * EARLY_CALLS * self.demand.usual_amount();
+        let mut reserve = room_for(above, span).saturating_add(for_chance.min(size / 20));
         if standing == Standing::BeyondShare && now < self.scarce_until {
-            let own = (self.demand.sent(priority, now) * demand::PARTS) as f64;
-            let of_others = (self.fleet_demand(priority, now) - own).max(0.0);
-            expected = expected.max((expected + RESERVE_SLACK * of_others).min(size as f64));
+            let own = (self.demand.sent(priority, self.limit, now) * demand::PARTS) as f64;
+            let others = (self.fleet_demand(priority, now) - own).max(0.0);
+            let first = (above + others).min(size as f64 / RESERVE_SLACK);
+            reserve = reserve.max(room_for(first, span.min(FAIR_FOR)));
         }
-        if expected == 0.0 {
-            return size;
-        }
-        let reserve = self.balances.room_for(expected / span as f64, span, now);
-        size - reserve.saturating_add(for_chance).min(size * 3 / 5)
+        size - reserve.min(size * 3 / 5)
+    }
+
+    /// When a call that finds no room under its ceiling should come back. That ceiling follows
+    /// demand, so this is never far off.
+    pub fn time_to_ceiling(&self, charge: Charge, priority: Priority, now: Duration) -> Millis {
+        let ceiling = self.ceiling(priority, Standing::WithinShare, now);
+        let level = ceiling.saturating_sub(self.limit.part_of(charge));
+        self.balances.time_to_fall_to(level, now).min(self.limit.span() / 20)
     }
 
     /// The store has carried out `ask`, and left `books`.

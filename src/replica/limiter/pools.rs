@@ -50,6 +50,11 @@ impl Pools {
         }
     }
 
+    /// Whether no limit counts any of `charge`.
+    pub fn ignore(&self, charge: Charge) -> bool {
+        self.iter().all(|pool| pool.limit().part_of(charge) == 0)
+    }
+
     pub fn too_costly(&self, charge: Charge) -> Option<Rejected> {
         let limit = self.iter().map(Pool::limit).find(|it| it.part_of(charge) > it.size())?;
         Some(Rejected::new(Refusal::TooCostly, limit.span()))
@@ -130,7 +135,8 @@ impl Pools {
 
     /// The calls in `queue`, as runs of like ones.
     pub fn wants(&self, queue: &Queue, now: Duration) -> Vec<Want> {
-        let has_room = Priority::ALL.map(|priority| self.share_of_calls(priority, now) >= 1.0);
+        let has_room =
+            Priority::ALL.map(|priority| self.iter().all(|pool| pool.has_room(priority, now)));
         let (mut wants, mut earlier) = (Vec::<(Charge, Want)>::new(), Charge::default());
         for (waiter, standing) in queue.ranked(has_room, now).take(MAX_WANTED_CALLS) {
             let (charge, priority) = (waiter.charge, waiter.id.priority());

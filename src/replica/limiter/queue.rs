@@ -181,16 +181,18 @@ impl Queue {
         now: Duration,
     ) -> impl Iterator<Item = (&Waiter, Standing)> {
         let mut credits = self.lines.each_ref().map(|line| line.credit);
-        let mut is_starved = now >= self.moved_at + STARVED_AFTER;
+        // The degree grows each time that the wait has grown fourfold.
+        let waits = now.saturating_sub(self.moved_at).as_millis() / STARVED_AFTER.as_millis();
+        let mut starved = waits.checked_ilog(4).map(|degree| degree as u8);
         self.waiters().map(move |waiter| {
             let index = waiter.id.priority_index;
-            let standing = match (has_room[index] || credits[index] > 0.0, is_starved) {
-                (true, true) => Standing::Starved,
-                (true, false) => Standing::WithinShare,
-                (false, _) => Standing::BeyondShare,
+            let standing = match starved.take() {
+                _ if !has_room[index] && credits[index] <= 0.0 => Standing::BeyondShare,
+                // Only a costly call needs others to stand back while room gathers for it.
+                Some(degree) => Standing::Starved(if waiter.charge.cost > 1 { degree } else { 0 }),
+                None => Standing::WithinShare,
             };
             credits[index] -= 1.0;
-            is_starved = false;
             (waiter, standing)
         })
     }

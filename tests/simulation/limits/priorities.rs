@@ -80,3 +80,13 @@ fn the_throttle_serves_the_high_calls_once_it_has_found_the_capacity() {
         assert_lowest_go_first(&format!("{workers} workers"), &calls.after(secs(13)), 20_000.0);
     }
 }
+
+#[test]
+fn a_rare_high_call_finds_room_in_a_flood_of_low_ones() {
+    let scene = Scene::new(Policy::builder().quota(Quota::new(100, secs(60))), 2, 1);
+    for _ in 0..12 {
+        scene.start(0, Work { priority: Priority::High, ..Work::USUAL });
+        scene.offer(10.0, secs(47), || Work { priority: Priority::Low, ..Work::USUAL });
+    }
+    assert_eq!(scene.finish().only(|call| call.priority == Priority::High).part_served(), 1.0);
+}

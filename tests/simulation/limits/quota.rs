@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use fleetbreak::{Policy, PolicyBuilder, Quota, Refusal};
+use fleetbreak::{Force, Policy, PolicyBuilder, Quota, Refusal};
 
 use super::scene::{Scene, Work};
 use crate::support::{ms, secs};
+use crate::wire::Fault;
 
 fn quota(limit: u64, per: Duration) -> PolicyBuilder {
     Policy::builder().quota(Quota::new(limit, per)).queue_for(ms(250))
@@ -123,7 +124,8 @@ fn a_worker_that_asks_again_in_a_loop_does_not_starve_a_polite_one() {
         scene.rig.advance(Duration::from_micros(500));
     }
     let polite = scene.finish().only(|call| call.worker == 1).part_served();
-    assert!(polite >= 0.5, "{polite}");
+    println!("{polite:.2} of the polite worker's calls were served");
+    assert!(polite >= 0.5);
 }
 
 #[test]
@@ -146,4 +148,57 @@ fn what_one_worker_only_holds_reaches_another_in_time() {
     }
     scene.start(1, Work { cost: 55_000, ..Work::USUAL });
     assert_eq!(scene.finish().part_served(), 1.0);
+}
+
+#[test]
+fn a_call_that_needs_most_of_a_quota_is_not_starved_by_another_workers_small_ones() {
+    let scene = Scene::new(quota(1_000, secs(10)).queue_for(secs(30)), 2, 1);
+    for nth in 0..120 {
+        scene.start(0, Work { cost: 10, ..Work::USUAL });
+        if nth == 30 {
+            scene.start(1, Work { cost: 900, ..Work::USUAL });
+        }
+        scene.rig.advance(ms(500));
+    }
+    let calls = scene.finish();
+    assert_eq!(calls.part_served(), 1.0);
+    assert!(calls.fullest_window(secs(10), |call| call.cost) <= 1_000);
+}
+
+#[test]
+fn jobs_use_a_daily_quota_to_the_end_and_one_that_dies_wastes_little() {
+    let mut scene = Scene::new(quota(400, secs(86_400)), 0, 1);
+    let mut job = |dies| {
+        let nth = scene.add_worker();
+        let (worker, served) = (&scene.workers[nth], scene.workers[nth].succeed(20));
+        if dies {
+            worker.set_fault(Fault::Drops)
+        } else {
+            worker.run(worker.fleet.shutdown())
+        }
+        scene.rig.advance(secs(60));
+        served
+    };
+    let served: Vec<_> = (0..21).map(|nth| job(nth == 0)).collect();
+    assert!(served[..19] == [20; 19] && served[19] >= 16 && served[20] == 0, "{served:?}");
+}
+
+#[test]
+fn a_small_quota_frees_up_within_a_second_of_its_window() {
+    let scene = Scene::new(quota(1, secs(86_400)).queue_for(secs(1)), 1, 1);
+    assert_eq!(scene.workers[0].succeed(1), 1);
+    scene.rig.advance(secs(86_400));
+    assert_eq!(scene.workers[0].succeed(2), 1);
+}
+
+#[test]
+fn a_new_workers_queued_call_hears_that_the_circuit_has_opened() {
+    let scene = Scene::new(quota(1, secs(20)).queue_for(secs(30)), 2, 1);
+    let first = &scene.workers[0];
+    assert_eq!(first.succeed(1), 1);
+    scene.start(1, Work::USUAL);
+    scene.rig.advance(secs(3));
+    first.run(first.breaker.force(Force::open())).unwrap();
+    let call = scene.finish().0[0];
+    assert!(call.end == Err(Refusal::Forced) && call.waited() < ms(3_500), "{call:?}");
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::limit::Limit;
-use crate::rules::{Account, Priority, millis};
+use crate::rules::Priority;
 use crate::store::grant::Term;
 
 /// The fleet's demand is taken over this part of a quota's window, so that it is known before a
@@ -16,12 +16,8 @@ const SMOOTHING: f64 = 1.0;
 pub(super) struct Demand {
     /// For each priority, what the fleet has yet to hear of.
     unsent: [u64; Priority::ALL.len()],
-    /// And what it has heard of, on this worker's clock.
-    sent: [Account; Priority::ALL.len()],
     /// For each priority, a level that falls at the quota's own rate.
     levels: [f64; Priority::ALL.len()],
-    /// For each priority, when a call last went uncounted.
-    uncounted_at: [Option<Duration>; Priority::ALL.len()],
     /// Fading sums of the amounts, and of the calls.
     amount: f64,
     calls: f64,
@@ -66,15 +62,8 @@ impl Demand {
         if is_counted {
             *level += amount as f64;
             *unsent = unsent.saturating_add(amount);
-        } else {
-            self.uncounted_at[priority.index()] = Some(now);
         }
         is_counted
-    }
-
-    /// Whether this worker has just asked for more at `priority` than the fleet counts.
-    pub fn has_uncounted(&self, priority: Priority, limit: Limit, now: Duration) -> bool {
-        self.uncounted_at[priority.index()].is_some_and(|at| now < at + limit.period())
     }
 
     fn fade(&mut self, limit: Limit, now: Duration) {
@@ -88,11 +77,6 @@ impl Demand {
 
     pub fn has_news(&self) -> bool {
         self.fresh_calls > 0
-    }
-
-    /// This worker's part of the fleet's demand at `priority`.
-    pub fn sent(&self, priority: Priority, limit: Limit, now: Duration) -> u64 {
-        self.sent[priority.index()].total(millis(Self::only_recent(limit, now)))
     }
 
     /// What a call has lately asked for.
@@ -113,15 +97,7 @@ impl Demand {
     }
 
     /// Takes what the fleet has yet to hear of.
-    pub fn send(
-        &mut self,
-        limit: Limit,
-        now: Duration,
-    ) -> impl Iterator<Item = (Priority, u64)> + use<> {
-        for (sent, amount) in self.sent.iter_mut().zip(self.unsent) {
-            sent.expire(millis(now));
-            sent.add(Self::term(limit).until(millis(now)), amount);
-        }
+    pub fn send(&mut self) -> impl Iterator<Item = (Priority, u64)> + use<> {
         self.fresh_amount = 0;
         self.fresh_calls = 0;
         Priority::ALL.into_iter().zip(std::mem::take(&mut self.unsent))

@@ -24,7 +24,7 @@ const SHARE_SLACK: f64 = 1.05;
 const RESERVE_SLACK: f64 = 1.2;
 /// That room is also for this many higher calls that come early by chance.
 const EARLY_CALLS: u64 = 8;
-/// How far ahead a call beyond its share leaves room for other workers' calls.
+/// How far ahead a call beyond its share leaves room for those within one.
 const FAIR_FOR: Millis = 5_000;
 /// How long a quota is taken to be scarce once what filled it has gone.
 const SCARCE_FOR: Duration = Duration::from_secs(3);
@@ -168,12 +168,6 @@ impl Pool {
         if wanted > 0.0 { (SHARE_SLACK * left / wanted).clamp(0.0, 1.0) } else { 1.0 }
     }
 
-    /// Whether there is room for all the calls of `priority`, this worker's uncounted ones included.
-    pub fn has_room(&self, priority: Priority, now: Duration) -> bool {
-        self.share_of_calls(priority, now) >= 1.0
-            && !self.demand.has_uncounted(priority, self.limit, now)
-    }
-
     /// What the fleet's calls of `priority` would spend in a window, at their rate when it was read.
     fn fleet_demand(&self, priority: Priority, now: Duration) -> f64 {
         let age = self.balances.age(now).filter(|age| millis(*age) < self.limit.span());
@@ -268,7 +262,7 @@ impl Pool {
             // Places that calls have had lately are kept while more calls run.
             Limit::Concurrency(_) => self.taken,
         };
-        let demand = self.demand.send(limit, now).filter(|(_, amount)| *amount > 0);
+        let demand = self.demand.send().filter(|(_, amount)| *amount > 0);
         ask.booked
             .extend(demand.map(|(it, sum)| booking(rank::demand(it), Demand::term(limit), sum)));
 
@@ -305,20 +299,15 @@ impl Pool {
     /// burst of those may be all that there is.
     fn ceiling(&self, priority: Priority, standing: Standing, now: Duration) -> u64 {
         let (size, span) = (self.limit.size(), self.limit.spending().lasts);
-        let room_for = |demand: f64, time| match RESERVE_SLACK * demand {
-            0.0 => 0,
-            demand => self.balances.room_for(demand / span as f64, time, now),
-        };
-        let above = self.demand_above(priority, now);
+        let room_for = |demand: f64, time| self.balances.room_for(demand / span as f64, time, now);
+        let above = RESERVE_SLACK * self.demand_above(priority, now);
         let mut higher = Priority::ALL[..priority.index()].iter().map(|it| rank::demand(*it));
         let has_higher = higher.any(|class| self.balances.total(class, now) > 0);
         let for_chance = u64::from(has_higher) * EARLY_CALLS * self.demand.usual_amount();
-        let mut reserve = room_for(above, span).saturating_add(for_chance.min(size / 20));
+        let for_higher = if above > 0.0 { room_for(above, span) } else { 0 };
+        let mut reserve = for_higher.saturating_add(for_chance.min(size / 20));
         if standing == Standing::BeyondShare && now < self.scarce_until {
-            let own = (self.demand.sent(priority, self.limit, now) * demand::PARTS) as f64;
-            let others = (self.fleet_demand(priority, now) - own).max(0.0);
-            let first = (above + others).min(size as f64 / RESERVE_SLACK);
-            reserve = reserve.max(room_for(first, span.min(FAIR_FOR)));
+            reserve = reserve.max(room_for(size as f64, span.min(FAIR_FOR)));
         }
         size - reserve.min(size * 3 / 5)
     }
@@ -363,7 +352,7 @@ impl Pool {
     fn learn(&mut self, workers: u64, now: Duration) {
         let (size, used) = (self.limit.size(), self.balances.used(now));
         let full = size - size / 20;
-        if used >= full {
+        if used >= full && workers > 1 {
             // What is only held may soon come back, so it says little about a long window.
             let is_spent = self.balances.total(SPENT, now) >= full;
             let span = if is_spent { self.limit.span() } else { 0 };

@@ -135,8 +135,7 @@ impl Pools {
 
     /// The calls in `queue`, as runs of like ones.
     pub fn wants(&self, queue: &Queue, now: Duration) -> Vec<Want> {
-        let has_room =
-            Priority::ALL.map(|priority| self.iter().all(|pool| pool.has_room(priority, now)));
+        let has_room = Priority::ALL.map(|priority| self.share_of_calls(priority, now) >= 1.0);
         let (mut wants, mut earlier) = (Vec::<(Charge, Want)>::new(), Charge::default());
         for (waiter, standing) in queue.ranked(has_room, now).take(MAX_WANTED_CALLS) {
             let (charge, priority) = (waiter.charge, waiter.id.priority());

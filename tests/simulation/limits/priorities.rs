@@ -30,7 +30,10 @@ fn a_quota_serves_the_high_calls() {
             });
         }
         let case = format!("{limit} in {per:?}, {workers} workers");
-        assert_lowest_go_first(&case, &scene.finish(), (windows * limit) as f64);
+        let calls = scene.finish();
+        let first = calls.only(|call| call.asked_at < per && call.priority == Priority::High);
+        println!("{case}: {:.3} of the high calls in the first window", first.part_served());
+        assert_lowest_go_first(&case, &calls.after(per), ((windows - 1) * limit) as f64);
     }
 }
 

@@ -76,6 +76,29 @@ fn two_dashboards_post_once_when_an_incident_begins_and_once_when_it_ends() {
 }
 
 #[test]
+fn an_incident_that_ends_when_its_breaker_expires_is_told_once_though_its_claim_is_lost() {
+    const JOURNAL: &str = "fleetbreak:1:test/journal/rates";
+    let redis = Redis::start();
+    let (cli, hook) = (Cli(&redis.url), Receiver::start(|_| Some(StatusCode::OK)));
+    let _dashboard = cli.dashboard(&["--webhook", &hook.url]);
+    cli.run(&["open", "rates", "--create"]).success();
+    hook.wait_for("incident began");
+
+    // As it is an hour later, when nobody has called since.
+    let id: String = redis.query(&["HGET", JOURNAL, "incident"]);
+    let (field, began) = (format!("incident:{id}"), id.parse::<u64>().unwrap());
+    let entry: String = redis.query(&["HGET", JOURNAL, &field]);
+    let [expires, _edited, rest] = Vec::from_iter(entry.splitn(3, ' ')).try_into().unwrap();
+    let entry = format!("{expires} {} {rest}", began - 3_600_000);
+    redis.query::<()>(&["HSET", JOURNAL, &field, &entry]);
+    assert_eq!(redis.query::<u8>(&["HDEL", JOURNAL, &format!("claim:{id} began")]), 1);
+    assert_eq!(redis.query::<u8>(&["DEL", "fleetbreak:1:test/breaker/rates"]), 1);
+
+    hook.wait_for("incident ended");
+    assert_eq!(hook.count("incident began"), 1);
+}
+
+#[test]
 fn a_webhook_that_fails_is_tried_again_and_one_that_hangs_stalls_nothing() {
     let redis = Redis::start();
     let cli = Cli(&redis.url);

@@ -88,8 +88,10 @@ impl<'a> Alerts<'a> {
         for incident in &incidents[incidents.len().saturating_sub(LATEST_INCIDENTS)..] {
             let news = Some((incident.id, incident.is_over));
             let age = incident.ended.and_then(|ended| ended.elapsed().ok()).unwrap_or_default();
-            if news > known.told && age < NEWS_FOR {
-                self.announce(name, incident).await?;
+            // An incident whose callers have gone is found to have ended only long afterwards.
+            let is_start_told = known.told == Some((incident.id, false));
+            if news > known.told && (age < NEWS_FOR || is_start_told) {
+                self.announce(name, incident, is_start_told).await?;
                 known.told = news;
             }
         }
@@ -99,11 +101,17 @@ impl<'a> Alerts<'a> {
         Ok(())
     }
 
-    async fn announce(&self, name: &str, incident: &Incident) -> Result<(), Error> {
+    /// A start that has been told is not claimed again, since the store may have lost that claim.
+    async fn announce(
+        &self,
+        name: &str,
+        incident: &Incident,
+        is_start_told: bool,
+    ) -> Result<(), Error> {
         let claim = async |edge| self.fleet.claim(name, &format!("{} {edge}", incident.id)).await;
         let subject = format!("{name} ({})", self.namespace);
         let cause = words::cause(incident);
-        if claim("began").await? {
+        if !is_start_told && claim("began").await? {
             // One that came and went before any dashboard looked is no news.
             if incident.is_over && incident.ended < Some(self.started) {
                 return claim("ended").await.map(drop);

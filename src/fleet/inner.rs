@@ -54,7 +54,7 @@ struct Locked {
     /// Whether the driver passes announcements on to it, as it does from its first use.
     is_listener: bool,
     reported_state: Option<(Option<State>, Option<Throttling>)>,
-    /// When it will be stepped although it is idle, since an override ends then.
+    /// When it will be stepped although it is idle, since an override or a setting ends then.
     wake_at: Option<Duration>,
     is_reported_unreadable: bool,
     /// Boxed, and made at the first use, so that a breaker that has never been used is small.
@@ -369,10 +369,13 @@ impl BreakerInner {
         });
     }
 
-    /// Nothing announces a deadline, so an idle breaker's gauge would otherwise stay forced.
-    fn wake_when_override_ends(&self, locked: &mut Locked, now: Duration) {
+    /// Nothing announces a deadline. So an idle breaker's gauge would otherwise stay forced, and its
+    /// next call would read a timeout that is no longer set.
+    fn wake_at_deadline(&self, locked: &mut Locked, now: Duration) {
         let standing = locked.replica.standing(now);
-        let Some(left) = standing.forced_for().filter(|_| !standing.is_in_use) else { return };
+        let Some(left) = standing.next_deadline_in().filter(|_| !standing.is_in_use) else {
+            return;
+        };
         // Each reading puts the same deadline a little elsewhere on this worker's clock.
         if locked.wake_at.is_some_and(|at| now < at && at <= now + left + TICK) {
             return;
@@ -391,7 +394,7 @@ impl BreakerInner {
     fn report_counts(&self, locked: &mut Locked, now: Duration) {
         let counts = locked.replica.poll_counts();
         let state = locked.replica.standing(now).known_state();
-        self.wake_when_override_ends(locked, now);
+        self.wake_at_deadline(locked, now);
         // An idle breaker refuses nothing, and would never correct its last figure.
         let throttling = locked.replica.throttling(now).filter(|_| locked.timeout.is_some());
         let reported = locked.reported_state.replace((state, throttling));

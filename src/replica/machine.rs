@@ -379,8 +379,8 @@ impl Replica {
     pub fn poll_allowance(&self, now: Duration) -> Allowance {
         let is_known = !self.link().is_up() || self.syncer.trusts_view(&self.circuits, now);
         let is_busy = self.is_active() && self.syncer.traffic().is_busy(now);
-        // An idle breaker has no timeout by which to notice that a setting has ended.
-        let may_lapse = !self.is_active() && self.tuning.has_deadline();
+        // An idle breaker has no tick by which to notice that a setting has ended.
+        let may_lapse = !self.is_active() && self.tuning.deadline().is_some();
         if !is_known || may_lapse || !(is_busy || self.syncer.is_calm(&self.circuits, now)) {
             return Allowance::Ask;
         }
@@ -428,7 +428,8 @@ impl Replica {
 
     pub fn standing(&self, now: Duration) -> Standing<'_> {
         let (link, is_in_use, tuned) = (self.link(), self.is_active(), self.tuning.tuned());
-        Standing { circuits: &self.circuits, link, now, is_in_use, tuned }
+        let tuned_until = self.tuning.deadline();
+        Standing { circuits: &self.circuits, link, now, is_in_use, tuned, tuned_until }
     }
 
     /// The state that this worker's calls meet, and whether it is the local circuit's.

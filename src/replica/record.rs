@@ -12,10 +12,6 @@ use crate::policy::Policy;
 use crate::rules::{Bucket, Circuit, Context, LINGER, Lenient, Millis, State, millis};
 use crate::store::{Reading, Record, StoreError, StoreErrorKind, Swap};
 
-/// How long after its last use a worker still puts back what the store has lost. Any longer, and it
-/// might bring back an override that was released while it was not listening.
-pub(super) const RESTORE_WINDOW: Duration = Duration::from_secs(5 * 60);
-
 /// What an operator can do to a breaker.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
@@ -199,10 +195,11 @@ impl RecordBody {
     }
 
     /// A worker that misses the announcement would take an empty store for one that has lost data.
-    /// So if there is anything that it could put back, a record stays to outrank that.
+    /// So if it may know of anything to put back, a record stays to outrank that, as a release does.
     fn delete(&mut self, reading: &Reading, cx: Context<'_>) {
-        let is_plain = self.enforced.state(cx.now) == State::Closed && self.live.is_none();
-        let stays_for = if is_plain { 0 } else { millis(RESTORE_WINDOW) };
+        let has_past =
+            self.enforced.last_serial() > 0 || self.shadow.is_some() || self.live.is_some();
+        let stays_for = if has_past { millis(LINGER) } else { 0 };
         self.enforced.release(cx);
         self.reset(reading, cx);
         if self.live.is_some() {

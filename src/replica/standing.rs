@@ -3,13 +3,14 @@ use std::time::Duration;
 use super::circuits::Circuits;
 use super::link::Link;
 use super::tuning::Tuned;
-use crate::rules::{Circuit, Context, Counts, Grace, State, Throttling, Transition};
+use crate::rules::{Circuit, Context, Counts, Grace, Millis, State, Throttling, Transition};
 
 /// How a breaker stands on this worker at one moment, for those who keep its journal.
 pub(crate) struct Standing<'a> {
     pub(super) circuits: &'a Circuits,
     pub(super) link: Link,
     pub(super) now: Duration,
+    pub(super) tuned_until: Option<Millis>,
     pub is_in_use: bool,
     pub tuned: Option<&'a Tuned>,
 }
@@ -61,9 +62,12 @@ impl Standing<'_> {
         Some(self.own_state()).filter(|_| hears || !self.is_forced())
     }
 
-    /// How long an override with a deadline has left.
-    pub fn forced_for(&self) -> Option<Duration> {
-        self.is_forced().then(|| self.circuit().time_left(self.context().now))?
+    /// The time to the next deadline of an override or of a live setting.
+    pub fn next_deadline_in(&self) -> Option<Duration> {
+        let now = self.context().now;
+        let forced = self.is_forced().then(|| self.circuit().time_left(now)).flatten();
+        let tuned = self.tuned_until.map(|until| Duration::from_millis(until.saturating_sub(now)));
+        forced.into_iter().chain(tuned).min()
     }
 
     fn is_forced(&self) -> bool {

@@ -81,9 +81,9 @@ impl Tuning {
         &self.base
     }
 
-    /// Whether the policy will change with no word from the store, since a setting has a deadline.
-    pub fn has_deadline(&self) -> bool {
-        self.holds_until != Millis::MAX
+    /// When the policy will change with no word from the store, since a setting ends.
+    pub fn deadline(&self) -> Option<Millis> {
+        Some(self.holds_until).filter(|until| *until != Millis::MAX)
     }
 
     pub fn set_base(&mut self, base: Policy) {

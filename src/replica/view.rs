@@ -3,13 +3,16 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::record::{RESTORE_WINDOW, RecordBody};
+use super::record::RecordBody;
 use crate::policy::Policy;
 use crate::rules::{Circuit, LINGER, Millis, Transition, millis};
 use crate::store::{Change, Reading, StoreError};
 
 /// How long after a round began its view is trusted, even with no announcements to go by.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+/// How long after its last use a worker still puts back what the store has lost. Any longer, and it
+/// might bring back an override that was released while it was not listening.
+const RESTORE_WINDOW: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Debug, Default)]
 pub(super) struct View {
@@ -97,6 +100,9 @@ impl View {
     }
 
     /// Takes in the record of `reading`.
+    ///
+    /// A reply that an announcement has overtaken looks like a loss. What is newer is kept all the
+    /// same, and the swap that would put it back loses, which brings the present record.
     pub fn read(
         &mut self,
         reading: &Reading,

@@ -3,9 +3,10 @@
 use fleetbreak::command::{self, Cause, Commands};
 use fleetbreak::store::Swap;
 use fleetbreak::{
-    Error, EventKind, Force, LiveSettings, Operator, Origin, Policy, Settings, Snapshot, State,
-    Trip, Window,
+    Error, EventKind, Force, LiveSettings, Operator, Origin, Policy, Settings, Snapshot,
+    State, Trip, Window,
 };
+use futures_util::FutureExt;
 use serde_json::Value;
 
 use crate::rig::{NAME, Rig, Worker, count, drain};
@@ -102,6 +103,49 @@ fn a_live_timeout_bounds_commands() {
     assert_eq!(time_limit(), ms(50));
     console.run(operator.unset()).unwrap();
     assert_eq!(time_limit(), secs(10));
+
+    console.run(operator.set(keys(r#"timeout = "50ms""#).lasting(secs(60)))).unwrap();
+    assert_eq!(time_limit(), ms(50));
+    rig.advance(secs(60));
+    assert_eq!(time_limit(), secs(10), "the deadline passed while the worker was idle");
+}
+
+#[test]
+fn live_limits_bind_an_idle_worker_until_their_deadline() {
+    for limit in [r#"quota = { limit = 1, per = "1h" }"#, "concurrency = 1"] {
+        let rig = Rig::new(Policy::builder());
+        let (worker, (console, operator)) = (rig.worker(), console(&rig));
+        worker.succeed(1);
+        rig.advance(secs(10));
+        console.run(operator.set(keys(limit).lasting(secs(60)))).unwrap();
+        rig.advance(ms(1));
+        let _running = worker.permit();
+        assert_eq!(worker.succeed(1), 0, "{limit}");
+        rig.advance(secs(60));
+        assert_eq!(worker.succeed(3), 3, "{limit}");
+    }
+}
+
+#[test]
+fn a_reply_that_an_announcement_has_overtaken_brings_no_setting_back() {
+    let rig = Rig::new(count(2));
+    let (worker, (console, operator)) = (rig.worker(), console(&rig));
+    console.run(operator.set(trips_at(5))).unwrap();
+    worker.succeed(1);
+    rig.advance(ms(500));
+    worker.wire.line().delay = ms(20);
+    let requests = worker.requests();
+    let mut flush = Box::pin(worker.fleet.flush());
+    assert!(flush.as_mut().now_or_never().is_none());
+    rig.advance(ms(25));
+    assert_eq!(worker.requests(), requests + 1, "its reply is on the way back");
+    console.run(operator.unset()).unwrap();
+    for _ in 0..100 {
+        rig.advance(ms(1));
+        assert_eq!(worker.breaker.policy().to_builder(), count(2));
+    }
+    worker.run(flush);
+    assert_eq!(inspect(&console).unwrap().live, []);
 }
 
 #[test]
@@ -309,4 +353,29 @@ fn a_deleted_breaker_is_gone_and_a_worker_that_missed_it_puts_nothing_back() {
     assert_eq!(deaf.succeed(1), 1);
     let snapshot = inspect(&console).unwrap();
     assert_eq!((snapshot.state, snapshot.live), (State::Closed, vec![]));
+}
+
+#[test]
+fn a_worker_that_is_cut_off_for_long_does_not_bring_back_a_deleted_override() {
+    for is_released_first in [false, true] {
+        let rig = Rig::new(count(2));
+        let (worker, (console, operator)) = (rig.worker(), console(&rig));
+        console.run(operator.force(Force::open())).unwrap();
+        assert_eq!(worker.succeed(1), 0);
+        worker.set_fault(Fault::Refuses);
+        if is_released_first {
+            console.run(operator.release()).unwrap();
+        }
+        console.run(operator.delete()).unwrap();
+        for _ in 0..10 {
+            rig.advance(secs(60));
+            assert_eq!(worker.succeed(1), 0);
+        }
+        worker.set_fault(Fault::None);
+        for _ in 0..5 {
+            rig.advance(secs(1));
+            worker.succeed(1);
+        }
+        assert_eq!(inspect(&console).unwrap().state, State::Closed, "{is_released_first}");
+    }
 }

@@ -128,6 +128,13 @@ async fn admit(
     approach: Approach,
 ) -> Result<Ticket, Rejected> {
     let call = approach.call(breaker, terms);
+    // A limit that has been raised or removed since this worker last looked must refuse nobody.
+    if breaker.grants().has_limits()
+        && !breaker.gate().passes_all()
+        && let Some(view) = deliver(breaker, |replica, now| replica.handle_limited_call(call, now))
+    {
+        view.await;
+    }
     // The circuit goes first where it is open, since nobody queues only to be rejected. It does too
     // where no limit is known, since the store's reply may bring one that was set live.
     let mut admitted = None;

@@ -63,6 +63,17 @@ impl Replica {
         Admission::Wait(Wait { round, call, counted_in })
     }
 
+    /// A call is about to go by the limits. If they may have been changed unseen, returns the round
+    /// that will tell, which is the one that the call would wait for next in any case.
+    pub fn handle_limited_call(&mut self, call: Call, now: Duration) -> Option<RoundId> {
+        let view = self.circuits.shared().view();
+        if view.is_current() || view.is_fresh(now) || !self.link().is_up() || call.is_nested {
+            return None;
+        }
+        self.mark_used(now);
+        Some(self.syncer.request(Reason::Decision, now))
+    }
+
     /// A call that can go elsewhere asks whether it would be rejected. Any doubt is in its favour.
     pub fn handle_offer(&mut self, call: Call, now: Duration) -> Result<(), Rejected> {
         if self.syncer.must_wait(call, &self.circuits, now) {

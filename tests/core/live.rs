@@ -3,7 +3,7 @@
 use fleetbreak::command::{self, Cause, Commands};
 use fleetbreak::store::Swap;
 use fleetbreak::{
-    Error, EventKind, Force, LiveSettings, Operator, Origin, Policy, Settings, Snapshot,
+    Error, EventKind, Force, LiveSettings, Operator, Origin, Policy, Quota, Settings, Snapshot,
     State, Trip, Window,
 };
 use futures_util::FutureExt;
@@ -124,6 +124,24 @@ fn live_limits_bind_an_idle_worker_until_their_deadline() {
         rig.advance(secs(60));
         assert_eq!(worker.succeed(3), 3, "{limit}");
     }
+}
+
+#[test]
+fn a_new_workers_first_call_goes_by_a_live_quota_and_a_deletion_refunds_nothing() {
+    let rig = Rig::new(Policy::builder().quota(Quota::new(2, secs(3600))));
+    let (console, operator) = console(&rig);
+    let job = |_: &usize| {
+        let worker = rig.worker();
+        let ran = worker.succeed(1);
+        worker.run(worker.fleet.shutdown());
+        ran == 1
+    };
+    let jobs_that_run = || (0..5).filter(job).count();
+    assert_eq!(jobs_that_run(), 2);
+    console.run(operator.set(keys(r#"quota = { limit = 5, per = "1h" }"#))).unwrap();
+    assert_eq!(jobs_that_run(), 3);
+    console.run(operator.delete()).unwrap();
+    assert_eq!(jobs_that_run(), 0);
 }
 
 #[test]

@@ -34,11 +34,7 @@ impl Bulkhead {
         let one_more = |running| (running < open).then(|| running + 1);
         let is_in = self.running.fetch_update(Relaxed, Relaxed, one_more).is_ok();
         for (index, reserve) in self.reserves.iter().enumerate() {
-            match (is_in, index == priority.index()) {
-                (true, is_own) => reserve.note_admission(is_own, limit),
-                (false, true) => reserve.note_refusal(limit),
-                (false, false) => {}
-            }
+            reserve.note_call(index == priority.index(), is_in, limit);
         }
         is_in.then(|| Place(Arc::clone(&self.running)))
     }
@@ -77,21 +73,23 @@ impl Reserve {
         self.size.load(Relaxed).div_ceil(ADMISSIONS_A_STEP)
     }
 
-    fn note_refusal(&self, limit: usize) {
-        let places = |places: usize| places.saturating_mul(ADMISSIONS_A_STEP);
-        let grown = self.size.load(Relaxed).saturating_add(places(limit.div_ceil(STEPS)));
-        self.size.store(grown.min(places(limit)), Relaxed);
-        self.absence.store(0, Relaxed);
-    }
-
-    fn note_admission(&self, is_own: bool, limit: usize) {
+    /// `is_own` says whether the call has this reserve's priority, and `is_in` whether it got in.
+    fn note_call(&self, is_own: bool, is_in: bool, limit: usize) {
         let size = self.size.load(Relaxed);
-        if size > 0 {
-            let absence = if is_own { 0 } else { self.absence.load(Relaxed) + 1 };
-            let shrunk = size.saturating_sub(limit.div_ceil(STEPS));
-            self.absence.store(absence, Relaxed);
-            self.size.store(if absence < LONGEST_ABSENCE { shrunk } else { 0 }, Relaxed);
+        if size == 0 && (is_in || !is_own) {
+            return;
         }
+        let absence = if is_own { 0 } else { self.absence.load(Relaxed) + 1 };
+        let (step, places) =
+            (limit.div_ceil(STEPS), |n: usize| n.saturating_mul(ADMISSIONS_A_STEP));
+        let size = match (is_own, is_in) {
+            _ if absence >= LONGEST_ABSENCE => 0,
+            (_, true) => size.saturating_sub(step),
+            (true, false) => size.saturating_add(places(step)).min(places(limit)),
+            (false, false) => size,
+        };
+        self.absence.store(absence, Relaxed);
+        self.size.store(size, Relaxed);
     }
 }
 

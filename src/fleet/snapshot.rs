@@ -66,7 +66,7 @@ pub struct Snapshot {
     #[serde(serialize_with = "serialize::transitions")]
     pub transitions: Vec<Transition>,
     /// The commonest recent failures, 8 at most. They are those of the last 5 to 10 minutes, or of
-    /// one to two windows if that is longer.
+    /// one to two windows if that is longer. Any that stopped 30 s before the latest come last.
     pub failures: Vec<FailureCount>,
     /// Workers that have trouble of their own, which the fleet's state does not show.
     pub troubled_workers: Vec<Worker>,

@@ -224,6 +224,9 @@ fn failures_are_counted_by_label_and_labels_are_few_short_and_plain() {
     (0..100).for_each(|nth| fail_as(first, &format!("order {nth}")));
     let many = failures();
     assert_eq!((many.len(), &many[0]), (8, &("error".into(), 93)));
+    service.rig.advance(secs(90));
+    fail_as(first, "disk full");
+    assert_eq!(failures()[..2], [("disk full".into(), 1), ("error".into(), 93)]);
     service.rig.advance(secs(600));
     assert_eq!(failures(), []);
 }

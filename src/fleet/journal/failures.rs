@@ -1,5 +1,6 @@
 //! The commonest recent failures, by label.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -13,6 +14,8 @@ const MAX_LABELS: usize = 8;
 const MAX_LABEL_BYTES: usize = 48;
 /// Failures are counted in slices of this length, or of the window's, and the last two are kept.
 const SLICE: Millis = 5 * 60_000;
+/// A label is out of date once others have gone on for this long without it.
+const OUT_OF_DATE: Millis = 30_000;
 /// The label of failures that were given none, and of those whose label found no room.
 const UNLABELLED: &str = "error";
 
@@ -28,20 +31,22 @@ pub struct FailureCount {
 }
 
 impl FailureCount {
-    /// The commonest first.
+    /// The commonest first, but those that have stopped go after those that have gone on, so that
+    /// an earlier incident does not explain this one.
     pub(in crate::fleet) fn all_in(reply: &JournalReply) -> Vec<Self> {
-        let mut totals = BTreeMap::<&str, u64>::new();
+        let mut totals = BTreeMap::<&str, (u64, Millis)>::new();
         for entry in Section::FAILURES.entries(reply) {
             if let Some((_slice, label)) = entry.key.split_once(' ') {
-                let total = totals.entry(label).or_default();
-                *total = total.saturating_add(entry.counts.failed);
+                let (count, seen) = totals.entry(label).or_default();
+                *count = count.saturating_add(entry.counts.failed);
+                *seen = entry.edited.max(*seen);
             }
         }
-        let all = totals.into_iter().map(|(label, count)| Self { label: label.into(), count });
-        let mut all: Vec<_> = all.collect();
-        all.sort_by_key(|it| std::cmp::Reverse(it.count));
+        let latest = totals.values().map(|&(_, seen)| seen).max().unwrap_or(0);
+        let mut all = Vec::from_iter(totals);
+        all.sort_by_key(|&(_, (count, seen))| (latest - seen > OUT_OF_DATE, Reverse(count)));
         all.truncate(MAX_LABELS);
-        all
+        all.into_iter().map(|(label, (count, _))| Self { label: label.into(), count }).collect()
     }
 }
 

@@ -107,8 +107,8 @@ impl<'a> Guard<'a> {
     async fn ask(&self, Joined { breaker, choice, seen, past }: Joined) -> Admission {
         if choice.is_overruled {
             complain(format_args!(
-                "{}: going by the policy of the fleet's workers, since the one given could open \
-                 the circuit for them all; --impose-policy uses it anyway",
+                "{}: going by the policy of the fleet's workers, since the one given could reject \
+                 calls for them all; --impose-policy uses it anyway",
                 self.name
             ));
         }

@@ -48,7 +48,7 @@ end
 local accounts = {}
 
 local function account(pool, class)
-  local field = format('%s/%d', pool, class)
+  local field = format('%s/%.0f', pool, class)
   local entries = accounts[field]
   if not entries then
     local bytes, count, total = packed[field] or '', 0, 0
@@ -102,7 +102,7 @@ local function calls_that_fit(want)
   for _, need in ipairs(want.needs) do
     local room = need.ceiling
     for class = 0, want.class - 1 do
-      local field = format('%s/%d', need.pool, class)
+      local field = format('%s/%.0f', need.pool, class)
       if packed[field] or accounts[field] then
         room = room - account(need.pool, class).total
       end

@@ -205,7 +205,7 @@ impl Snapshot {
         }
         let timeline = timeline(buckets, window.span(), reading.now);
         let state = circuit.state(now);
-        let is_forced = matches!(state, State::ForcedOpen | State::ForcedClosed);
+        let is_forced = state.is_forced();
         Self {
             name: name.into(),
             at: system_time(now),

@@ -14,13 +14,6 @@ use crate::{LimitUse, Snapshot, State};
 
 pub(super) const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-const STATES: [(&str, State); 5] = [
-    ("closed", State::Closed),
-    ("open", State::Open),
-    ("half_open", State::HalfOpen),
-    ("forced_open", State::ForcedOpen),
-    ("forced_closed", State::ForcedClosed),
-];
 const PERCENTILES: [(&str, f64); 3] = [("50", 50.0), ("90", 90.0), ("99", 99.0)];
 
 /// While the store is lost there are no figures, since old ones would pass for new.
@@ -33,7 +26,7 @@ pub(super) fn render(frame: &Frame) -> String {
     page.single("store_up", "1 if the store could be read", u8::from(is_up).into());
     page.single("unreadable_breakers", "Breakers that could not be read", unreadable.len());
     page.split("state", "1 for the circuit's state", "state", |it| {
-        STATES.map(|(label, state)| (label, f64::from(it.state == state)))
+        State::LABELS.map(|(state, label)| (label, f64::from(it.state == state)))
     });
     page.plain("admitted_share", "The share of calls that the throttle admits", |it| {
         it.throttling.map_or(1.0, |it| it.share())

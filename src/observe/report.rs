@@ -11,8 +11,6 @@ use crate::{
 
 /// The failure rate from which a closed breaker is listed among the troubled.
 const NOTABLE_FAILURE_RATE: f64 = 0.05;
-/// The label of a failure of which the program has said nothing.
-const UNLABELLED: &str = "error";
 const HOSTS_NAMED: usize = 3;
 /// What turns calls away besides the circuit: its counter, its name, and what it means.
 pub(super) const LIMITS: [(Note, &str, &str); 3] = [
@@ -67,7 +65,7 @@ impl Report {
     /// The label of the commonest recent failure, if it is in trouble and that label says anything.
     pub fn main_failure(&self) -> Option<&str> {
         let label = &*self.0.failures.first()?.label;
-        (self.trouble() >= Trouble::Failing && label != UNLABELLED).then_some(label)
+        (self.trouble() >= Trouble::Failing && label != FailureCount::UNLABELLED).then_some(label)
     }
 
     /// The warnings that cost callers something.

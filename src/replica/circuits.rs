@@ -442,7 +442,7 @@ impl Circuits {
         self.shared.view().store_time(now)
     }
 
-    fn grace(&self) -> Grace {
+    pub fn grace(&self) -> Grace {
         self.throttler.grace(&self.worker.policy)
     }
 
@@ -452,7 +452,7 @@ impl Circuits {
     }
 }
 
-fn admitted() -> Counts {
+pub(super) fn admitted() -> Counts {
     Counts::with(|counts| counts.admitted = 1)
 }
 

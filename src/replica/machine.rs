@@ -5,7 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::admission::{Admission, Allowance, Call, Wait};
-use super::circuits::Circuits;
+use super::circuits::{Circuits, admitted};
 use super::link::Link;
 use super::notice::Notice;
 use super::probes::Running;
@@ -55,7 +55,7 @@ impl Replica {
             && self.circuits.shared().view().was_seen()
             && self.circuits.arbiter(self.link(), now).decide(call) == Decision::PASS;
         if counts_now {
-            self.circuits.count(&Counts::with(|counts| counts.admitted = 1), now);
+            self.circuits.count(&admitted(), now);
         }
         self.syncer.rounds_mut().add_caller();
         let round = self.syncer.request(Reason::Decision, now);
@@ -190,7 +190,7 @@ impl Replica {
             let ticket = Ticket::counted(self.generation()).stamped(Stamp::of(at));
             self.handle_end(ticket, End::Reported(outcome), at);
         } else {
-            let admitted = Counts::with(|counts| counts.admitted = 1);
+            let admitted = admitted();
             self.mark_used(at);
             self.circuits.count(&admitted, at);
             self.circuits.count_attempts(&admitted, at);

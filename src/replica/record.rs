@@ -171,7 +171,7 @@ impl RecordBody {
 
     fn check_outlasts_override(&self, lasting: Duration, now: Millis) -> Result<(), Objection> {
         let (state, left) = (self.enforced.state(now), self.enforced.time_left(now));
-        if !matches!(state, State::ForcedOpen | State::ForcedClosed) {
+        if !state.is_forced() {
             return Ok(());
         }
         let term = match left {

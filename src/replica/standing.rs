@@ -44,7 +44,7 @@ impl Standing<'_> {
     }
 
     pub fn grace(&self) -> Grace {
-        self.circuits.throttler().grace(self.circuits.policy())
+        self.circuits.grace()
     }
 
     pub fn workers(&self) -> u64 {
@@ -59,19 +59,15 @@ impl Standing<'_> {
     /// The same, unless it is an override whose end an idle worker would not hear of.
     pub fn known_state(&self) -> Option<State> {
         let hears = self.is_in_use || self.circuits.shared().view().is_current();
-        Some(self.own_state()).filter(|_| hears || !self.is_forced())
+        Some(self.own_state()).filter(|_| hears || !self.own_state().is_forced())
     }
 
     /// The time to the next deadline of an override or of a live setting.
     pub fn next_deadline_in(&self) -> Option<Duration> {
         let now = self.context().now;
-        let forced = self.is_forced().then(|| self.circuit().time_left(now)).flatten();
+        let forced = self.own_state().is_forced().then(|| self.circuit().time_left(now)).flatten();
         let tuned = self.tuned_until.map(|until| Duration::from_millis(until.saturating_sub(now)));
         forced.into_iter().chain(tuned).min()
-    }
-
-    fn is_forced(&self) -> bool {
-        matches!(self.own_state(), State::ForcedOpen | State::ForcedClosed)
     }
 
     /// The trip by which this worker rejects calls although the fleet's circuit is closed.

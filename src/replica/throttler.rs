@@ -222,7 +222,7 @@ impl Progress {
         let before = self.throttle.cause();
         let state = circuit.state(cx.now);
         let is_new_epoch = std::mem::replace(&mut self.epoch, circuit.epoch()) != circuit.epoch();
-        let is_forced = matches!(state, State::ForcedOpen | State::ForcedClosed);
+        let is_forced = state.is_forced();
         // A dependency that names its pauses says itself how much it will take.
         let has_no_say = is_forced || circuit.is_paused(cx.now) || !cx.policy.throttle();
         if is_new_epoch && circuit.wants_climb(cx, self.throttle.suspects_overload()) {

@@ -22,6 +22,23 @@ pub enum State {
     ForcedClosed,
 }
 
+impl State {
+    /// Every state, with its label in the workers' metrics and in the fleet's.
+    #[cfg(any(feature = "metrics", feature = "dashboard"))]
+    pub(crate) const LABELS: [(Self, &str); 5] = [
+        (Self::Closed, "closed"),
+        (Self::Open, "open"),
+        (Self::HalfOpen, "half_open"),
+        (Self::ForcedOpen, "forced_open"),
+        (Self::ForcedClosed, "forced_closed"),
+    ];
+
+    /// Whether an operator's override holds the circuit in this state.
+    pub(crate) fn is_forced(self) -> bool {
+        matches!(self, Self::ForcedOpen | Self::ForcedClosed)
+    }
+}
+
 impl fmt::Display for State {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

@@ -57,14 +57,6 @@ const BY_OUTCOME: [(&str, &str, &str); 6] = [
     (Note::FallbackFailed.counter(), FALLBACKS, "failure"),
 ];
 
-const STATES: [(State, &str); 5] = [
-    (State::Closed, "closed"),
-    (State::Open, "open"),
-    (State::HalfOpen, "half_open"),
-    (State::ForcedOpen, "forced_open"),
-    (State::ForcedClosed, "forced_closed"),
-];
-
 const CAUSES: [(ThrottleCause, &str); 4] = [
     (ThrottleCause::Stalled, "stalled"),
     (ThrottleCause::Recovering, "recovering"),
@@ -88,8 +80,8 @@ struct Breaker {
     /// The state, if the worker knows it, and the throttle. `None` if neither has been reported.
     gauges: Option<(Option<State>, Option<Throttling>)>,
     counts: Counts,
-    /// How often this worker has moved the fleet's circuit into each of the [`STATES`].
-    transitions: [u64; STATES.len()],
+    /// How often this worker has moved the fleet's circuit into each of the [`State::LABELS`].
+    transitions: [u64; State::LABELS.len()],
 }
 
 impl Figures {
@@ -108,7 +100,7 @@ impl Figures {
     pub fn add_event(&mut self, event: &Event) {
         if let (EventKind::Transition(change), Some(name)) = (&event.kind, &event.breaker)
             && event.caused_here
-            && let Some(index) = STATES.iter().position(|(state, _)| *state == change.state)
+            && let Some(index) = State::LABELS.iter().position(|(state, _)| *state == change.state)
         {
             self.breakers.entry(label(name)).or_default().transitions[index] += 1;
         }
@@ -203,7 +195,7 @@ impl Breaker {
                 counter!(metric, series.with("outcome", outcome)).increment(count);
             }
         }
-        for ((_, state), transitions) in STATES.into_iter().zip(self.transitions) {
+        for ((_, state), transitions) in State::LABELS.into_iter().zip(self.transitions) {
             if let Some(count) = due(transitions) {
                 counter!(TRANSITIONS, series.with("state", state)).increment(count);
             }
@@ -212,7 +204,7 @@ impl Breaker {
 
     fn publish_gauges(&self, series: &Series) {
         let Some((current, throttling)) = self.gauges else { return };
-        for (state, text) in STATES {
+        for (state, text) in State::LABELS {
             gauge!(STATE, series.with("state", text)).set(u8::from(Some(state) == current));
         }
         gauge!(SHARE, series.plain()).set(throttling.map_or(1.0, |it| it.share()));

@@ -16,8 +16,6 @@ const MAX_LABEL_BYTES: usize = 48;
 const SLICE: Millis = 5 * 60_000;
 /// A label is out of date once others have gone on for this long without it.
 const OUT_OF_DATE: Millis = 30_000;
-/// The label of failures that were given none, and of those whose label found no room.
-const UNLABELLED: &str = "error";
 
 /// How often calls have lately failed in one way.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -31,6 +29,9 @@ pub struct FailureCount {
 }
 
 impl FailureCount {
+    /// The label of failures that were given none, and of those whose label found no room.
+    pub(crate) const UNLABELLED: &str = "error";
+
     /// The commonest first, but those that have stopped go after those that have gone on, so that
     /// an earlier incident does not explain this one.
     pub(in crate::fleet) fn all_in(reply: &JournalReply) -> Vec<Self> {
@@ -90,7 +91,10 @@ impl Failures {
         let labelled: u64 = by_label.iter().map(|it| it.count).sum();
         self.unlabelled = unlabelled.clamp(0i64.saturating_sub_unsigned(labelled), 0);
         if unlabelled > 0 {
-            by_label.push(FailureCount { label: UNLABELLED.into(), count: unlabelled as u64 });
+            by_label.push(FailureCount {
+                label: FailureCount::UNLABELLED.into(),
+                count: unlabelled as u64,
+            });
         }
         let length = window.max(SLICE);
         let keep_for = Duration::from_millis(2 * length - now % length);

@@ -1,7 +1,5 @@
 //! The gateway example, as real processes that share a real Redis.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use fleetbreak::{Fleet, RedisStore, Snapshot, State};
@@ -10,9 +8,9 @@ use reqwest::Response;
 use tempfile::NamedTempFile;
 
 use self::example::vendor::{Plan, Vendor};
+use crate::process::{self, Process};
 use crate::rig::{patiently, reqwest_client};
 use crate::support::redis::{Redis, assert_no_store_errors};
-use crate::support::server::signal;
 use crate::support::{PATIENCE, ms, secs};
 use crate::upstream::DeadPort;
 
@@ -20,7 +18,6 @@ use crate::upstream::DeadPort;
 #[path = "../../examples/gateway/main.rs"]
 mod example;
 
-const CHILD_VARIABLE: &str = "FLEETBREAK_TEST_GATEWAY";
 /// Nothing lapses within a test, however slow the machine is.
 const HOUR: Duration = secs(3600);
 const ROOMY: Plan = Plan { tokens: u64::MAX, per: HOUR, streams: u64::MAX, pace: Duration::ZERO };
@@ -30,7 +27,7 @@ const LONGEST_ANSWER: u64 = 19;
 /// In a child this is the gateway. Run as a test, it shows the gateway with its built-in vendors.
 #[tokio::test]
 async fn gateway_process() {
-    if std::env::var_os(CHILD_VARIABLE).is_none() {
+    if !process::is_child() {
         let gateway = Gateway::start(&[]);
         let answer = gateway.chat("max_tokens=3&priority=low").await;
         assert_eq!(answer.text().await.unwrap(), "Warm\nthe\npot,\n");
@@ -41,37 +38,18 @@ async fn gateway_process() {
         }
         return gateway.stop();
     }
-    // Its input closes when the test ends, however that happens.
-    std::thread::spawn(|| {
-        let _ = std::io::stdin().read_line(&mut String::new());
-        std::process::exit(1)
-    });
-    tracing_subscriber::fmt().init();
+    process::follow_parent();
     let fleet = example::fleet().unwrap().store_timeout(PATIENCE).connect_timeout(PATIENCE).build();
     example::serve(&fleet).await.unwrap();
     assert_no_store_errors(&fleet);
 }
 
-struct Gateway {
-    url: String,
-    child: Child,
-}
+struct Gateway(Process);
 
 impl Gateway {
     fn start(variables: &[(&str, &str)]) -> Self {
-        let mut child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "gateway::gateway_process", "--nocapture"])
-            .envs([(CHILD_VARIABLE, "1"), ("LISTEN", "127.0.0.1:0")])
-            .envs(["REDIS_URL", "SETTINGS", "PROVIDERS", "REPLICAS"].map(|name| (name, "")))
-            .envs(variables.iter().copied())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let url = log.find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
-        std::thread::spawn(move || log.count());
-        Self { url: url.expect("the gateway ended"), child }
+        let unset = ["REDIS_URL", "SETTINGS", "PROVIDERS", "REPLICAS"].map(|name| (name, ""));
+        Self(Process::start("gateway::gateway_process", [&unset, variables].concat()))
     }
 
     /// The variable `kind` lists `urls`, under the names `0`, `1` and so on.
@@ -85,23 +63,13 @@ impl Gateway {
     }
 
     async fn chat(&self, query: &str) -> Response {
-        let request = reqwest_client().post(format!("{}/chat?{query}", self.url)).body("Tea?");
+        let request = reqwest_client().post(format!("{}/chat?{query}", self.0.url)).body("Tea?");
         patiently(request.send()).await.unwrap()
     }
 
     /// The process checks on its way out that it had no store errors.
-    fn stop(mut self) {
-        let _still_open = self.child.stdin.take();
-        signal(&self.child, "INT");
-        assert!(self.child.wait().unwrap().success());
-    }
-}
-
-/// Kills the process.
-impl Drop for Gateway {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    fn stop(self) {
+        self.0.stop("INT");
     }
 }
 

@@ -19,6 +19,7 @@ mod middleware;
 mod nesting;
 mod orders;
 mod overload;
+mod process;
 mod quotas;
 mod redirects;
 mod retries;

@@ -1,7 +1,5 @@
 //! The orders example, as real processes.
 
-use std::io::{BufRead, BufReader};
-use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use reqwest::Method;
@@ -10,31 +8,24 @@ use tempfile::TempDir;
 
 use self::example::config::Config;
 use self::example::vendor::Vendor;
+use crate::process::{self, Process};
 use crate::rig::reqwest_client;
 use crate::support::redis::{Redis, assert_no_store_errors};
-use crate::support::server::signal;
 use crate::support::{PATIENCE, secs};
 
 #[allow(dead_code, reason = "`service_process` stands in for its `main`")]
 #[path = "../../examples/orders/main.rs"]
 mod example;
 
-const CHILD_VARIABLE: &str = "FLEETBREAK_TEST_ORDERS";
-
 /// In a child this is the service. Run as a test, it shows the service with its built-in vendor.
 #[tokio::test]
 async fn service_process() {
-    if std::env::var_os(CHILD_VARIABLE).is_none() {
+    if !process::is_child() {
         let service = Service::start(&[]);
         assert_eq!(service.order("GBP").await.body["cents"], 11094);
         return service.stop();
     }
-    // Its input closes when the test ends, however that happens.
-    std::thread::spawn(|| {
-        let _ = std::io::stdin().read_line(&mut String::new());
-        std::process::exit(1)
-    });
-    tracing_subscriber::fmt().init();
+    process::follow_parent();
     let config = Config::from_env().unwrap();
     let fleet = config.fleet().unwrap().store_timeout(PATIENCE).connect_timeout(PATIENCE).build();
     example::serve(&config, &fleet).await.unwrap();
@@ -42,8 +33,7 @@ async fn service_process() {
 }
 
 struct Service {
-    url: String,
-    child: Child,
+    process: Process,
     dir: TempDir,
 }
 
@@ -56,24 +46,15 @@ struct Answer {
 impl Service {
     fn start(variables: &[(&str, &str)]) -> Self {
         let dir = TempDir::new().unwrap();
-        let mut child = Command::new(std::env::current_exe().unwrap())
-            .args(["--exact", "orders::service_process", "--nocapture"])
-            .envs([(CHILD_VARIABLE, "1"), ("LISTEN", "127.0.0.1:0")])
-            .envs([("REDIS_URL", ""), ("RATES_URL", "")])
-            .envs(variables.iter().copied())
-            .env("DATABASE", dir.path().join("orders.db"))
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut log = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-        let url = log.find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
-        std::thread::spawn(move || log.count());
-        Self { url: url.expect("the service ended"), child, dir }
+        let database = dir.path().join("orders.db");
+        let usual =
+            [("REDIS_URL", ""), ("RATES_URL", ""), ("DATABASE", database.to_str().unwrap())];
+        let process = Process::start("orders::service_process", [&usual, variables].concat());
+        Self { process, dir }
     }
 
     async fn call(&self, method: Method, path: &str, body: impl ToString) -> Answer {
-        let request = reqwest_client().request(method, format!("{}{path}", self.url));
+        let request = reqwest_client().request(method, format!("{}{path}", self.process.url));
         let response = request.body(body.to_string()).timeout(PATIENCE).send().await.unwrap();
         let retry_after = response.headers().get("retry-after");
         let retry_after = retry_after.map(|it| it.to_str().unwrap().parse().unwrap());
@@ -96,17 +77,8 @@ impl Service {
     }
 
     /// The process checks on its way out that it had no store errors.
-    fn stop(mut self) {
-        let _still_open = self.child.stdin.take();
-        signal(&self.child, "TERM");
-        assert!(self.child.wait().unwrap().success());
-    }
-}
-
-impl Drop for Service {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+    fn stop(self) {
+        self.process.stop("TERM");
     }
 }
 
@@ -142,7 +114,8 @@ async fn an_order_is_converted_stored_and_found() {
     assert_eq!(json!([euros["cents"], euros["currency"]]), json!([i64::MAX, "EUR"]));
     assert_eq!(calls(&vendor).await, 2);
 
-    let metrics = reqwest_client().get(format!("{}/metrics", service.url)).send().await.unwrap();
+    let metrics =
+        reqwest_client().get(format!("{}/metrics", service.process.url)).send().await.unwrap();
     assert_eq!(metrics.status() == 200, cfg!(feature = "metrics"));
 }
 

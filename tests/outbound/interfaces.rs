@@ -7,13 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fleetbreak::command::{Commands, from_fn};
 use fleetbreak::http::BreakerMiddleware;
-use fleetbreak::tower::{BreakerLayer, HttpLayer, LayerError, ResponseBody};
-use fleetbreak::{CallError, Refusal, Rejected, Settings, State};
-use http_body_util::BodyExt;
+use fleetbreak::tower::{BreakerLayer, HttpLayer, LayerError};
+use fleetbreak::{CallError, Refusal, Rejected, State};
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::commands::fail;
-use crate::layers::{get, transport};
+use crate::layers::{get, transport, whole};
 use crate::rig::{AT_ONCE, NAME, Rig, patiently, reqwest_client};
 use crate::support::{ms, secs};
 use crate::upstream::{Upstream, hang_up, reply, stall, status};
@@ -65,22 +64,6 @@ impl Interface {
     }
 }
 
-fn whole(response: http::Response<ResponseBody<reqwest::Body>>) -> reqwest::Response {
-    response.map(|body| reqwest::Body::wrap(body.boxed())).into()
-}
-
-/// One attempt and no wait between attempts, unless `keys` has others.
-fn configure(rig: &Rig, keys: &str) {
-    let file = format!("[default]\nattempts = 1\nfirst_wait = 0\n[breakers.{NAME}]\n{keys}");
-    rig.fleet.set_settings(Settings::from_toml(&file).unwrap());
-}
-
-fn rig(keys: &str) -> Rig {
-    let rig = Rig::new();
-    configure(&rig, keys);
-    rig
-}
-
 fn refusal(result: Result<(), BoxError>) -> Option<Refusal> {
     Rejected::find_in(&*result.unwrap_err()).map(|rejected| rejected.refusal())
 }
@@ -88,7 +71,7 @@ fn refusal(result: Result<(), BoxError>) -> Option<Refusal> {
 #[tokio::test]
 async fn the_files_trip_rule_opens_the_circuit_and_the_rejection_is_found() {
     for interface in ALL {
-        let rig = rig("trip = { failure_count = 2 }");
+        let rig = Rig::configured("trip = { failure_count = 2 }");
         let upstream = Upstream::start([status(200), status(500), hang_up()]).await;
         interface.get(&rig, &upstream.url).await.unwrap();
         for expected in [None, None, Some(Refusal::Open)] {
@@ -105,7 +88,7 @@ async fn the_files_trip_rule_opens_the_circuit_and_the_rejection_is_found() {
 #[tokio::test]
 async fn a_retried_call_is_one_outcome_and_makes_the_files_attempts() {
     for interface in RETRYING {
-        let rig = rig("attempts = 4");
+        let rig = Rig::configured("attempts = 4");
         let upstream = Upstream::start([hang_up(), status(503)]).await;
         interface.get(&rig, &upstream.url).await.unwrap_err();
         assert_eq!((rig.tally().await, upstream.hits()), ((0, 1), 4), "{interface:?}");
@@ -115,7 +98,7 @@ async fn a_retried_call_is_one_outcome_and_makes_the_files_attempts() {
 #[tokio::test]
 async fn the_files_timeout_ends_an_attempt_as_a_failure() {
     for interface in TIMED {
-        let (rig, upstream) = (rig("timeout = '3s'"), Upstream::start([stall()]).await);
+        let (rig, upstream) = (Rig::configured("timeout = '3s'"), Upstream::start([stall()]).await);
         let call = interface.get(&rig, &upstream.url);
         assert_eq!(refusal(rig.stall(call, upstream.has_seen(1), secs(3)).await), None);
         let counts = rig.counts().await;
@@ -127,7 +110,8 @@ async fn the_files_timeout_ends_an_attempt_as_a_failure() {
 async fn latency_is_recorded_and_only_a_set_timeout_cuts_a_stack_short() {
     for interface in ALL {
         let wait = if matches!(interface, Command | Client) { secs(8) } else { secs(100) };
-        let (rig, upstream) = (rig(""), Upstream::start([[stall(), status(200)].concat()]).await);
+        let (rig, upstream) =
+            (Rig::configured(""), Upstream::start([[stall(), status(200)].concat()]).await);
         let delay = async {
             upstream.has_seen(1).await;
             rig.clock.advance(wait);
@@ -143,7 +127,7 @@ async fn latency_is_recorded_and_only_a_set_timeout_cuts_a_stack_short() {
 #[tokio::test]
 async fn all_interfaces_share_one_bulkhead() {
     for holder in ALL {
-        let rig = rig("");
+        let rig = Rig::configured("");
         let upstream = Upstream::start([status(200), stall(), status(200)]).await;
         holder.get(&rig, &upstream.url).await.unwrap();
         let mut running = Box::pin(holder.get(&rig, &upstream.url));
@@ -151,7 +135,7 @@ async fn all_interfaces_share_one_bulkhead() {
             _ = &mut running => panic!("it did not stall"),
             () = patiently(upstream.has_seen(2)) => {}
         }
-        configure(&rig, "max_concurrent = 1");
+        rig.configure("max_concurrent = 1");
         for interface in ALL {
             let refusal = refusal(interface.get(&rig, &upstream.url).await);
             assert_eq!(refusal, Some(Refusal::BulkheadFull), "{interface:?} behind {holder:?}");
@@ -168,7 +152,7 @@ async fn all_interfaces_share_one_bulkhead() {
 #[tokio::test]
 async fn a_call_inside_another_on_the_same_breaker_shares_its_place() {
     for interface in ALL {
-        let rig = rig("max_concurrent = 1");
+        let rig = Rig::configured("max_concurrent = 1");
         let upstream = Upstream::start([status(200)]).await;
         let outer = BreakerLayer::new(rig.breaker.clone());
         let service = outer.layer(service_fn(|()| interface.get(&rig, &upstream.url)));
@@ -179,7 +163,7 @@ async fn a_call_inside_another_on_the_same_breaker_shares_its_place() {
 #[tokio::test]
 async fn a_retry_waits_as_long_as_it_was_asked_and_has_its_own_place_back() {
     for interface in [Client, Middleware, RetryLayer] {
-        let rig = rig("attempts = 2\nmax_concurrent = 1\nmax_wait = '4s'");
+        let rig = Rig::configured("attempts = 2\nmax_concurrent = 1\nmax_wait = '4s'");
         let asks = reply(429, &[("retry-after", "4")], "slow down");
         let upstream = Upstream::start([asks, status(200)]).await;
         // The first attempt's latency is recorded just before its wait begins.
@@ -197,7 +181,7 @@ async fn a_retry_waits_as_long_as_it_was_asked_and_has_its_own_place_back() {
 #[tokio::test]
 async fn the_files_http_keys_judge_responses_and_share_a_pause() {
     for interface in HTTP {
-        let rig = rig("failure_statuses = [404]\nshare_retry_after = '5s'");
+        let rig = Rig::configured("failure_statuses = [404]\nshare_retry_after = '5s'");
         let asks = reply(429, &[("retry-after", "7")], "");
         let upstream = Upstream::start([status(404), status(500), status(500), asks]).await;
         for _ in 0..3 {
@@ -215,7 +199,7 @@ async fn the_files_http_keys_judge_responses_and_share_a_pause() {
 fn tries_and_failures(error: impl Fn() -> BoxError + Send + Sync + 'static) -> [(usize, u64); 4] {
     let error = Arc::new(error);
     [Command, RetryLayer, WebLayer, AnyLayer].map(|interface| {
-        let (rig, tries) = (rig("attempts = 2"), Arc::new(AtomicUsize::new(0)));
+        let (rig, tries) = (Rig::configured("attempts = 2"), Arc::new(AtomicUsize::new(0)));
         let (error, counter) = (Arc::clone(&error), Arc::clone(&tries));
         let work = move || {
             counter.fetch_add(1, Relaxed);

@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use std::task::{Context, Poll};
 
 use fleetbreak::http::tower::{BreakerLayer, HttpLayer, LayerError};
+use fleetbreak::tower::ResponseBody;
 use fleetbreak::{CallError, Outcome, State};
 use futures_util::FutureExt;
 use http::{Request, Response};
@@ -28,6 +29,11 @@ pub fn transport() -> Transport {
         let client = client.clone();
         async move { Ok(client.execute(request.try_into()?).await?.into()) }
     }))
+}
+
+/// A layer's response as reqwest's, so that a test can read it like any other interface's.
+pub fn whole(response: Response<ResponseBody<reqwest::Body>>) -> reqwest::Response {
+    response.map(|body| reqwest::Body::wrap(body.boxed())).into()
 }
 
 pub fn get(url: &str) -> Request<String> {

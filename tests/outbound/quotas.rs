@@ -2,17 +2,16 @@
 
 use fleetbreak::command::{Commands, from_fn};
 use fleetbreak::http::{BreakerMiddleware, Endpoint, Method};
-use fleetbreak::tower::{BreakerLayer, HttpLayer, ResponseBody};
+use fleetbreak::tower::{BreakerLayer, HttpLayer};
 use fleetbreak::{
     Clock, Cost, Group, Outcome, Priority, Refusal, Rejected, Repeat, Retry, Settings, State,
 };
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join3};
-use http_body_util::BodyExt;
 use tower::{BoxError, Layer, ServiceExt, service_fn};
 
 use crate::front::{FRONTS, Sent};
-use crate::layers::{get, transport};
+use crate::layers::{get, transport, whole};
 use crate::rig::{AT_ONCE, NAME, OPEN_FOR, Rig, patiently, reqwest_client};
 use crate::support::{ms, secs};
 use crate::upstream::{Upstream, drip, hang_up, stall, status};
@@ -105,24 +104,8 @@ impl Way {
     }
 }
 
-fn whole(response: http::Response<ResponseBody<reqwest::Body>>) -> reqwest::Response {
-    response.map(|body| reqwest::Body::wrap(body.boxed())).into()
-}
-
 const HOURLY: &str = "quota = { limit = 100, per = '1h' }";
 const ONE_AT_ONCE: &str = "quota = { limit = 100, per = '1h' }\nconcurrency = 1";
-
-/// One attempt and no wait between attempts, unless `keys` has others.
-fn configure(rig: &Rig, keys: &str) {
-    let file = format!("[default]\nattempts = 1\nfirst_wait = 0\n[breakers.{NAME}]\n{keys}");
-    rig.fleet.set_settings(Settings::from_toml(&file).unwrap());
-}
-
-fn rig(keys: &str) -> Rig {
-    let rig = Rig::new();
-    configure(&rig, keys);
-    rig
-}
 
 /// What the store counts as used of each limit. Time passes, so that the next ask is due at once.
 async fn used(rig: &Rig) -> Vec<u64> {
@@ -148,7 +131,7 @@ async fn run_until(call: &mut Pending<'_>, upstream: &Upstream, hits: usize) {
 #[tokio::test]
 async fn a_call_spends_its_cost_and_a_refusal_is_no_failure_and_says_when_to_come_back() {
     for way in all() {
-        let (rig, upstream) = (rig(HOURLY), Upstream::start([status(200)]).await);
+        let (rig, upstream) = (Rig::configured(HOURLY), Upstream::start([status(200)]).await);
         let get = |cost| patiently(way.get(&rig, &upstream.url, cost));
         get(60).await.unwrap();
         assert_eq!(used(&rig).await, [60], "{way:?}");
@@ -168,7 +151,7 @@ async fn a_call_spends_its_cost_and_a_refusal_is_no_failure_and_says_when_to_com
 #[tokio::test]
 async fn an_estimate_is_corrected_down_and_up() {
     for way in all() {
-        let (rig, upstream) = (rig(HOURLY), Upstream::start([status(200)]).await);
+        let (rig, upstream) = (Rig::configured(HOURLY), Upstream::start([status(200)]).await);
         for (estimate, actual, total) in [(90, 10, 10), (80, 5, 15), (1, 95, 110)] {
             let cost = Cost::estimate(estimate);
             patiently(way.get(&rig, &upstream.url, &cost)).await.unwrap();
@@ -185,7 +168,7 @@ async fn an_estimate_is_corrected_down_and_up() {
 #[tokio::test]
 async fn each_retry_spends_the_quota_and_none_is_made_without_it() {
     for way in RETRYING {
-        let rig = rig(&format!("{ONE_AT_ONCE}\nattempts = 5"));
+        let rig = Rig::configured(&format!("{ONE_AT_ONCE}\nattempts = 5"));
         let upstream = Upstream::start([hang_up(), status(503)]).await;
         patiently(way.get(&rig, &upstream.url, 30)).await.unwrap_err();
         assert_eq!((upstream.hits(), used(&rig).await), (3, vec![90, 0]), "{way:?}");
@@ -196,7 +179,8 @@ async fn each_retry_spends_the_quota_and_none_is_made_without_it() {
 #[tokio::test]
 async fn waiting_calls_are_served_by_priority() {
     for way in all() {
-        let (rig, upstream) = (rig("concurrency = 1"), Upstream::start([status(200)]).await);
+        let (rig, upstream) =
+            (Rig::configured("concurrency = 1"), Upstream::start([status(200)]).await);
         let running = rig.breaker.acquire().await.unwrap();
         let served = std::cell::RefCell::new(Vec::new());
         let call = async |priority| {
@@ -218,7 +202,7 @@ async fn a_call_queues_for_queue_for_or_until_its_deadline_and_is_then_refused()
     let until_deadline = RETRYING.into_iter().chain([WebLayer]).map(|way| (way, 300));
     for (way, wait) in all().map(|way| (way, 2_000)).chain(until_deadline) {
         let deadline = if wait == 300 { "deadline = '300ms'" } else { "" };
-        let rig = rig(&format!("concurrency = 1\nqueue_for = '2s'\n{deadline}"));
+        let rig = Rig::configured(&format!("concurrency = 1\nqueue_for = '2s'\n{deadline}"));
         let upstream = Upstream::start([status(200)]).await;
         let _running = rig.breaker.acquire().await.unwrap();
         let (result, waited) = rig.finish(way.get(&rig, &upstream.url, 1));
@@ -232,7 +216,7 @@ async fn a_call_queues_for_queue_for_or_until_its_deadline_and_is_then_refused()
 #[tokio::test]
 async fn time_in_the_queue_comes_out_of_the_deadline_and_is_not_held_against_the_upstream() {
     for way in RETRYING.into_iter().chain([WebLayer]) {
-        let rig = rig("concurrency = 1\ndeadline = '900ms'");
+        let rig = Rig::configured("concurrency = 1\ndeadline = '900ms'");
         let upstream = Upstream::start([stall()]).await;
         let running = rig.breaker.acquire().await.unwrap();
         let mut call = way.get(&rig, &upstream.url, 1);
@@ -247,7 +231,8 @@ async fn time_in_the_queue_comes_out_of_the_deadline_and_is_not_held_against_the
 #[tokio::test]
 async fn a_caller_who_leaves_while_it_waits_or_runs_leaks_nothing() {
     for way in all() {
-        let (rig, upstream) = (rig(ONE_AT_ONCE), Upstream::start([stall(), status(200)]).await);
+        let (rig, upstream) =
+            (Rig::configured(ONE_AT_ONCE), Upstream::start([stall(), status(200)]).await);
         let [mut running, mut waiting] = [10, 80].map(|cost| way.get(&rig, &upstream.url, cost));
         run_until(&mut running, &upstream, 1).await;
         assert!(waiting.as_mut().now_or_never().is_none());
@@ -261,7 +246,7 @@ async fn a_caller_who_leaves_while_it_waits_or_runs_leaks_nothing() {
 #[tokio::test]
 async fn a_call_that_times_out_frees_its_place() {
     for way in RETRYING.into_iter().chain([WebLayer]) {
-        let rig = rig("concurrency = 1\ntimeout = '5s'");
+        let rig = Rig::configured("concurrency = 1\ntimeout = '5s'");
         let upstream = Upstream::start([stall()]).await;
         let call = way.get(&rig, &upstream.url, 1);
         rig.stall(call, upstream.has_seen(1), secs(5)).await.unwrap_err();
@@ -275,7 +260,7 @@ async fn a_stream_keeps_its_place_until_it_ends_even_if_it_was_a_probe_or_inside
     for (front, (is_probe, is_inside)) in FRONTS.into_iter().flat_map(|it| cases.map(|c| (it, c))) {
         let case = format!("{front:?}, as a probe: {is_probe}, in a command: {is_inside}");
         let (rig, upstream) = (Rig::opening_at(1), Upstream::start([drip(2)]).await);
-        configure(&rig, "concurrency = 1");
+        rig.configure("concurrency = 1");
         if is_probe {
             rig.breaker.acquire().await.unwrap().failure().await;
             rig.clock.advance(OPEN_FOR);
@@ -298,7 +283,7 @@ async fn a_stream_keeps_its_place_until_it_ends_even_if_it_was_a_probe_or_inside
 #[tokio::test]
 async fn a_command_around_a_call_on_the_same_breaker_pays_once_and_lends_its_place() {
     for way in RETRYING.into_iter().chain([WebLayer, AnyLayer, GroupCall]) {
-        let (rig, upstream) = (rig(ONE_AT_ONCE), Upstream::start([status(200)]).await);
+        let (rig, upstream) = (Rig::configured(ONE_AT_ONCE), Upstream::start([status(200)]).await);
         let run = async |outer: &Cost, inner: &Cost| {
             let command = from_fn(NAME, || way.get(&rig, &upstream.url, inner)).cost(outer);
             patiently(Commands::new(&rig.fleet).run(command)).await.unwrap();
@@ -318,7 +303,7 @@ async fn a_command_around_a_call_on_the_same_breaker_pays_once_and_lends_its_pla
 
 #[tokio::test]
 async fn a_commands_payment_covers_only_one_of_the_calls_that_begin_together_inside_it() {
-    let rig = rig("quota = { limit = 100, per = '1h' }\nconsistency = 'strict'");
+    let rig = Rig::configured("quota = { limit = 100, per = '1h' }\nconsistency = 'strict'");
     let commands = Commands::new(&rig.fleet);
     let inner = || commands.run(from_fn(NAME, async || std::io::Result::Ok(()))).boxed();
     let all = || futures_util::future::try_join_all((0..10).map(|_| inner()));
@@ -329,7 +314,8 @@ async fn a_commands_payment_covers_only_one_of_the_calls_that_begin_together_ins
 #[tokio::test]
 async fn no_call_inside_another_on_the_same_breaker_waits_for_that_ones_place() {
     for way in all() {
-        let (rig, upstream) = (rig("concurrency = 1"), Upstream::start([status(200)]).await);
+        let (rig, upstream) =
+            (Rig::configured("concurrency = 1"), Upstream::start([status(200)]).await);
         let inner = || way.get(&rig, &upstream.url, 1);
         patiently(rig.breaker.call(inner)).await.unwrap();
         assert_eq!(used(&rig).await, [0], "{way:?}");
@@ -384,24 +370,24 @@ fn a_hedge_spends_the_quota_and_a_place_and_is_not_made_without_them() {
 
 #[test]
 fn a_reload_adds_changes_and_removes_limits_and_forgets_no_spending() {
-    let rig = rig("");
+    let rig = Rig::configured("");
     let served = |calls| {
         let call = |_: &u32| rig.clock.run(rig.breaker.call(async || Ok::<_, ()>(()))).is_ok();
         (0..calls).filter(call).count()
     };
     assert_eq!(served(30), 30);
     for (limit, more) in [(10, 10), (15, 5), (5, 0)] {
-        configure(&rig, &format!("quota = {{ limit = {limit}, per = '1h' }}"));
+        rig.configure(&format!("quota = {{ limit = {limit}, per = '1h' }}"));
         assert_eq!(served(30), more, "under {limit}");
     }
-    configure(&rig, "");
+    rig.configure("");
     assert_eq!(served(30), 30);
     assert_eq!(rig.clock.run(used(&rig)), [0; 0]);
 }
 
 #[test]
 fn a_reload_of_the_cap_counts_the_calls_that_run_and_frees_those_that_wait() {
-    let rig = rig("concurrency = 1");
+    let rig = Rig::configured("concurrency = 1");
     let acquire = || rig.clock.run(rig.breaker.acquire());
     let first = acquire().unwrap();
     let mut running = Vec::new();
@@ -409,12 +395,12 @@ fn a_reload_of_the_cap_counts_the_calls_that_run_and_frees_those_that_wait() {
         let mut waiting = Box::pin(rig.breaker.acquire());
         assert!(waiting.as_mut().now_or_never().is_none());
         let since = rig.clock.now();
-        configure(&rig, keys);
+        rig.configure(keys);
         running.push(rig.clock.run(waiting).unwrap());
         assert!(rig.clock.now() - since < ms(200), "after {keys:?}");
     }
     rig.clock.advance(secs(5));
-    configure(&rig, "concurrency = 1");
+    rig.configure("concurrency = 1");
     drop(running);
     assert_eq!(acquire().unwrap_err().refusal(), Refusal::Concurrency);
     drop(first);

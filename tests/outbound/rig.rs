@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::time::Duration;
 
 use fleetbreak::http::{Client, ClientBuilder, Guard, Retry};
-use fleetbreak::{Breaker, Clock, Counts, Fleet, ManualClock, Policy, State, Trip, Window};
+use fleetbreak::{
+    Breaker, Clock, Counts, Fleet, ManualClock, Policy, Settings, State, Trip, Window,
+};
 use futures_util::FutureExt;
 
 use crate::support::{PATIENCE, ms, secs};
@@ -38,6 +40,19 @@ impl Rig {
         let clock = ManualClock::new();
         let fleet = Fleet::with_clock(clock.clone());
         Self { breaker: fleet.breaker(NAME, policy).unwrap(), clock, fleet }
+    }
+
+    /// A [new](Self::new) one that has been [given](Self::configure) these `keys`.
+    pub fn configured(keys: &str) -> Self {
+        let rig = Self::new();
+        rig.configure(keys);
+        rig
+    }
+
+    /// One attempt and no wait between attempts, unless `keys` has others.
+    pub fn configure(&self, keys: &str) {
+        let file = format!("[default]\nattempts = 1\nfirst_wait = 0\n[breakers.{NAME}]\n{keys}");
+        self.fleet.set_settings(Settings::from_toml(&file).unwrap());
     }
 
     pub fn guard(&self) -> Guard {
